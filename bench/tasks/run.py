@@ -1,0 +1,283 @@
+#!/usr/bin/env python3
+"""Runs an agent on the tasks in tasks.toml and prints its score.
+
+Needs Linux, bubblewrap, git and Python 3.11. The agent can write only to a scratch
+folder, and sees neither your home nor this repository. It keeps the network, to reach
+the model, and of your environment it gets only HAMES_API_KEY.
+
+  run.py --base-url http://127.0.0.1:8080/v1 --model NAME
+  run.py --base-url URL --model NAME --agent bare edit-typo fix-add
+  run.py --base-url URL --model NAME --expose /opt/x --agent '/opt/x/agent {prompt}'
+  run.py --verify
+"""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+REPOSITORY = HERE.parent.parent
+MAX_STEPS = "12"
+# The same on every run, because a path in the prompt changes what a small model does.
+PROJECT = "/tmp/project"
+HOME = "/tmp/home"
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    prompt: str
+    files: dict[str, str]
+    solution: str
+    check: str = ""
+    answer: str = ""
+    may_edit: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Agent:
+    template: list[str]
+    exposed: list[Path]
+    prints_events: bool = False
+
+    def command(self, **values: str) -> list[str]:
+        # Not str.format: a template may hold JSON or shell braces.
+        return [
+            re.sub(r"\{(\w+)\}", lambda m: values.get(m[1], m[0]), word)
+            for word in self.template
+        ]
+
+    def answer(self, stdout: str) -> str:
+        if not self.prints_events:
+            return stdout
+        try:
+            return str(json.loads(stdout.rstrip().split("\n")[-1])["data"]["answer"])
+        except (KeyError, TypeError, ValueError):
+            return ""
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """One attempt's project, home and transcripts."""
+
+    root: Path
+
+    @classmethod
+    def create(cls, root: Path, task: Task) -> "Scratch":
+        (root / "home").mkdir(parents=True)
+        (root / "project").mkdir()
+        for name, text in task.files.items():
+            path = root / "project" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+            if text.startswith("#!"):
+                path.chmod(0o755)
+        return cls(root)
+
+    def sandbox(self, exposed: Sequence[Path]) -> list[str]:
+        argv = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session"]
+        argv += ["--cap-drop", "ALL", "--ro-bind", "/", "/"]
+        argv += ["--dev", "/dev", "--proc", "/proc"]
+        # /run and /tmp hold sockets; the repository holds the solutions.
+        for hidden in (REPOSITORY, Path.home(), Path("/run"), Path("/tmp")):
+            if hidden.is_dir() and hidden != Path("/"):
+                argv += ["--tmpfs", str(hidden.resolve())]
+        resolver = Path("/etc/resolv.conf").resolve()  # often a link into /run
+        for path in (resolver, *exposed):
+            argv += ["--ro-bind-try", str(path), str(path)]
+        argv += ["--bind", str(self.root / "project"), PROJECT]
+        argv += ["--bind", str(self.root / "home"), HOME]
+        return [*argv, "--chdir", PROJECT]
+
+    def run(
+        self,
+        label: str,
+        command: Sequence[str],
+        timeout: float = 30,
+        agent: Agent | None = None,
+    ) -> int | None:
+        """Returns the exit code, or None on a timeout. Only an agent gets the network."""
+        argv = self.sandbox(agent.exposed if agent else [])
+        env = {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "HOME": HOME,
+            "HAMES_HOME": f"{HOME}/hames",
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+            # Bytecode goes stale when an edit keeps a file's size and second.
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        if agent:
+            argv.append("--share-net")
+            if key := os.environ.get("HAMES_API_KEY"):
+                env["HAMES_API_KEY"] = key
+        with (
+            (self.root / f"{label}.stdout").open("wb") as stdout,
+            (self.root / f"{label}.stderr").open("wb") as stderr,
+        ):
+            try:
+                return subprocess.run(
+                    [*argv, "--", *command],
+                    executable=shutil.which("bwrap"),
+                    env=env,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                    timeout=timeout,
+                    check=False,
+                ).returncode
+            except subprocess.TimeoutExpired:
+                return None
+
+    def bash(self, label: str, script: str) -> bool:
+        return self.run(label, ["bash", "-ec", script]) == 0
+
+    def output(self, name: str) -> str:
+        return (self.root / name).read_text(errors="replace")
+
+
+def failure(task: Task, scratch: Scratch, answer: str) -> str | None:
+    """Why the task is not solved, or None if it is."""
+    for name, text in task.files.items():
+        path = scratch.root / "project" / name
+        intact = path.is_file() and path.read_bytes() == text.encode()
+        if not intact and name not in task.may_edit:
+            return f"changed {name}"
+    if not re.search(task.answer, answer, re.IGNORECASE):
+        return "wrong answer"
+    if not scratch.bash("check", task.check):
+        return "check failed"
+    return None
+
+
+def verify(task: Task, folder: Path) -> str | None:
+    # The prompt stands in for the answer, so that repeating the question cannot pass.
+    if not failure(task, Scratch.create(folder / "untouched", task), task.prompt):
+        return "passes untouched"
+    scratch = Scratch.create(folder / "solved", task)
+    if not scratch.bash("solution", task.solution):
+        return "the solution failed"
+    return failure(task, scratch, scratch.output("solution.stdout"))
+
+
+def attempt(
+    task: Task, folder: Path, agent: Agent, args: argparse.Namespace
+) -> str | None:
+    scratch = Scratch.create(folder, task)
+    command = agent.command(
+        base_url=args.base_url.rstrip("/"), model=args.model, prompt=task.prompt
+    )
+    code = scratch.run("agent", command, args.timeout, agent)
+    reason = failure(task, scratch, agent.answer(scratch.output("agent.stdout")))
+    if reason and code != 0:
+        reason += "; timed out" if code is None else f"; agent exited with {code}"
+    return reason
+
+
+def choose_agent(name: str, exposed: list[Path]) -> Agent:
+    if name == "hames":
+        binary = Path(os.environ.get("HAMES_BIN", REPOSITORY / "target/release/hames"))
+        binary = binary.resolve()
+        if not binary.is_file():
+            sys.exit(f"{binary} is missing: run `cargo build --release`")
+        template = [str(binary), "exec", "--base-url", "{base_url}"]
+        template += ["--model", "{model}", "--context-window", "8192"]
+        template += ["--max-steps", MAX_STEPS, "--json", "{prompt}"]
+        return Agent(template, [binary, *exposed], prints_events=True)
+    if name == "bare":
+        script = HERE / "bare.py"
+        arguments = ["{base_url}", "{model}", MAX_STEPS, "{prompt}"]
+        return Agent(["python3", str(script), *arguments], [script, *exposed])
+    if "{prompt}" not in name:
+        sys.exit("--agent must be hames, bare or a command that contains {prompt}")
+    return Agent(shlex.split(name), exposed)
+
+
+def parse_arguments(names: Sequence[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("tasks", nargs="*", help=f"default: all of {', '.join(names)}")
+    add("--base-url", help="a Chat Completions endpoint, ending in /v1")
+    add("--model")
+    add(
+        "--agent",
+        default="hames",
+        help="hames (default; HAMES_BIN overrides its path), bare, or a command that "
+        "prints its answer; {prompt}, {base_url} and {model} are filled in",
+    )
+    add(
+        "--expose",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="let the agent read a hidden path, such as its own installation",
+    )
+    add("--timeout", type=float, default=300, help="seconds per task (default: 300)")
+    add("--out", type=Path, help="where to make the transcript folder (default: temp)")
+    add(
+        "--verify",
+        action="store_true",
+        help="test that each check fails at the start and passes on its solution",
+    )
+    args = parser.parse_args()
+    if unknown := [name for name in args.tasks if name not in names]:
+        parser.error(f"no task {unknown[0]}; there are {', '.join(names)}")
+    if not args.verify and not (args.base_url and args.model):
+        parser.error("--base-url and --model are required")
+    if args.out and args.out.resolve().is_relative_to(REPOSITORY):
+        parser.error("--out must be outside the repository")
+    return args
+
+
+def require_sandbox() -> None:
+    """Stops early, since a sandbox that cannot start would look like a score of zero."""
+    if not shutil.which("bwrap"):
+        sys.exit("bubblewrap is missing: install it, e.g. `apt-get install bubblewrap`")
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Scratch.create(Path(folder), Task("probe", "", {}, ""))
+        if not scratch.bash("probe", "python3 --version; git --version"):
+            sys.exit(f"the sandbox does not work: {scratch.output('probe.stderr')}")
+
+
+def main() -> int:
+    table = tomllib.loads((HERE / "tasks.toml").read_text())
+    args = parse_arguments(list(table))
+    names = dict.fromkeys(args.tasks or table)
+    tasks = [Task(name, **table[name]) for name in names]
+    exposed = [path.resolve() for path in args.expose]
+    agent = None if args.verify else choose_agent(args.agent, exposed)
+    require_sandbox()
+    if args.out:
+        args.out.mkdir(parents=True, exist_ok=True)
+    out = Path(tempfile.mkdtemp(prefix="hames-tasks-", dir=args.out)).resolve()
+
+    passed = 0
+    for task in tasks:
+        started, folder = time.monotonic(), out / task.name
+        reason = attempt(task, folder, agent, args) if agent else verify(task, folder)
+        passed += reason is None
+        line = f"{'FAIL' if reason else 'pass'}  {task.name:<18}"
+        line += f"{time.monotonic() - started:5.0f} s  {reason or ''}"
+        print(line.rstrip(), flush=True)
+    print(f"{'Verified' if args.verify else 'Score'}: {passed}/{len(tasks)}")
+    print(f"Transcripts: {out}")
+    # A low score is a measurement; a task that does not verify is a bug.
+    return int(args.verify and passed < len(tasks))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
