@@ -1,0 +1,208 @@
+//! One admitted call: what its tool may use, and how its output reaches the log.
+
+use std::path::Path;
+use std::pin::pin;
+use std::time::Duration;
+
+use hames_protocol::*;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::gate::{Plan, guarded};
+use crate::parts::{Env, ToolError};
+use crate::repair::outcome_unknown;
+use crate::{Halt, Secrets, Toolbox, Turn, shorten};
+
+/// The most bytes of one result that reach the model.
+const MAX_OUTPUT: usize = 30_000;
+/// Room for the notes that a tool adds to output which it has already capped.
+const SLACK: usize = 2_000;
+/// How long a cancelled tool has to stop its work.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// Quick calls log only their result.
+const FIRST_PROGRESS: Duration = Duration::from_millis(100);
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+const MAX_PROGRESS: usize = 2_000;
+/// Once a call has logged this much progress, it is logged seldom.
+const CHATTY: (usize, Duration) = (256_000, Duration::from_secs(5));
+
+/// What a tool may use during one call.
+pub struct CallContext {
+    turn: Turn,
+    id: CallId,
+    values: Mutex<Values>,
+    progress: Mutex<String>,
+}
+
+impl CallContext {
+    pub(crate) fn new(turn: &Turn, id: CallId) -> Self {
+        Self { turn: turn.clone(), id, values: Mutex::default(), progress: Mutex::default() }
+    }
+
+    /// Files and processes.
+    pub fn env(&self) -> &dyn Env {
+        &*self.turn.session.parts.env
+    }
+
+    /// The folder that the session started in.
+    pub fn folder(&self) -> &Path {
+        &self.turn.session.parts.folder
+    }
+
+    /// The project around that folder.
+    pub fn project(&self) -> &Path {
+        &self.turn.session.parts.project
+    }
+
+    /// The session's tools.
+    pub fn tools(&self) -> &Toolbox {
+        &self.turn.session.parts.tools
+    }
+
+    /// The kernel masks every result, but a tool that cuts text must mask it first.
+    pub fn secrets(&self) -> &Secrets {
+        &self.turn.session.parts.secrets
+    }
+
+    /// How many bytes of result fit: at most about a quarter of the model's window.
+    pub fn output_limit(&self) -> usize {
+        let window = self.turn.session.parts.model.profile().context_window;
+        window.map_or(MAX_OUTPUT, |tokens| tokens.clamp(1_000, MAX_OUTPUT as u64) as usize)
+    }
+
+    /// A value kept in the log.
+    pub fn value(&self, key: &str) -> Option<Value> {
+        let own = self.values.lock().get(key).cloned();
+        own.or_else(|| self.turn.value(key)).filter(|value| !value.is_null())
+    }
+
+    /// The kept values whose keys start with `prefix`, by the rest of their keys.
+    pub fn values_under(&self, prefix: &str) -> Values {
+        self.turn.session.read(|state| {
+            let from = state.values.range(prefix.to_owned()..);
+            from.map_while(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), value.clone())))
+                .collect()
+        })
+    }
+
+    /// Keeps a value, which is logged together with the result.
+    pub fn set_value(&self, key: &str, value: Value) {
+        self.values.lock().insert(key.into(), value);
+    }
+
+    /// Reports output so far: for whoever watches, and for the model should the call never finish.
+    pub fn progress(&self, text: &str) {
+        let mut pending = self.progress.lock();
+        pending.push_str(text);
+        if pending.len() > 4 * MAX_PROGRESS {
+            *pending = shorten(&self.secrets().mask(std::mem::take(&mut *pending)), MAX_PROGRESS);
+        }
+    }
+
+    /// Resolves when the call should stop.
+    pub async fn cancelled(&self) {
+        self.turn.cancel.cancelled().await;
+    }
+
+    /// Whether the call should stop.
+    pub fn is_cancelled(&self) -> bool {
+        self.turn.cancel.is_cancelled()
+    }
+
+    /// Makes a picture ready to be returned.
+    pub async fn image(&self, name: &str, bytes: Vec<u8>) -> Result<Content, ToolError> {
+        self.turn.session.image(name, bytes).await.map_err(|error| ToolError::new(error.to_string()))
+    }
+
+    /// Runs the tool, logging its progress and then its result.
+    pub(crate) async fn execute(self, plan: Plan) -> Result<CallResult, Halt> {
+        let lost = |why: &str| Err(ToolError { status: CallStatus::OutcomeUnknown, message: why.into() });
+        let outcome = {
+            let mut work = pin!(guarded(plan.tool.run(&plan.arguments, &self)));
+            let mut overdue = pin!(async {
+                self.cancelled().await;
+                sleep(GRACE).await;
+            });
+            let (mut due, mut logged) = (Instant::now() + FIRST_PROGRESS, 0);
+            loop {
+                tokio::select! {
+                    biased;
+                    outcome = &mut work => break outcome.unwrap_or_else(|| lost("The tool crashed.")),
+                    () = &mut overdue => break lost("The call was cancelled, but its tool did not stop."),
+                    () = sleep_until(due) => {
+                        logged += self.log_progress().await;
+                        due = Instant::now() + if logged < CHATTY.0 { PROGRESS_EVERY } else { CHATTY.1 };
+                    }
+                }
+            }
+        };
+        self.finish(Actor::Tool, outcome).await
+    }
+
+    /// Returns how many bytes it logged.
+    async fn log_progress(&self) -> usize {
+        let text = {
+            let mut pending = self.progress.lock();
+            let mut text = self.secrets().mask(std::mem::take(&mut *pending));
+            // What may be the start of a secret waits for the rest.
+            *pending =
+                text.split_off(text.len() - self.secrets().unfinished(&text).map_or(0, |(length, _)| length));
+            shorten(&text, MAX_PROGRESS)
+        };
+        let length = text.len();
+        if length > 0
+            && let Err(error) =
+                self.turn.session.journal.log(Actor::Tool, ToolOutput { call: self.id, text }).await
+        {
+            self.turn.halt(error.into());
+        }
+        length
+    }
+
+    /// Masks and caps the outcome, and logs it as the call's result.
+    pub(crate) async fn finish(
+        &self,
+        actor: Actor,
+        outcome: Result<Vec<Content>, ToolError>,
+    ) -> Result<CallResult, Halt> {
+        let (status, pieces) = match outcome {
+            Ok(content) => (CallStatus::Ok, content),
+            Err(ToolError { status: status @ CallStatus::OutcomeUnknown, message }) => {
+                let logged =
+                    self.turn.session.read(|state| state.calls.get(&self.id).map(|open| open.output.clone()));
+                let output = logged.unwrap_or_default() + &self.progress.lock();
+                (status, vec![Content::text(outcome_unknown(&message, &output))])
+            }
+            Err(ToolError { status, message }) => (status, vec![Content::text(message)]),
+        };
+        let (images, texts): (Vec<_>, Vec<_>) =
+            pieces.into_iter().partition(|piece| matches!(piece, Content::Image(_)));
+        let mut text = self.secrets().mask(Content::join(&texts));
+        if text.len() > self.output_limit() + SLACK {
+            let ends = shorten(&text, self.output_limit());
+            text = match self.turn.unless_halted(self.env().spill(text.into_bytes())).await {
+                Ok(Ok(path)) => format!("{ends}\n[The full result is in {}]", path.display()),
+                _ => ends,
+            };
+        } else if text.trim().is_empty() {
+            // Providers refuse a blank result.
+            text = "(no output)".into();
+        }
+        let result =
+            CallResult { status, content: [Content::text(text)].into_iter().chain(images).collect() };
+        let values = std::mem::take(&mut *self.values.lock());
+        if let Err(error) = self
+            .turn
+            .session
+            .journal
+            .log(actor, ToolFinished { call: self.id, result: result.clone(), values })
+            .await
+        {
+            self.turn.halt(error.clone().into());
+            return Err(error.into());
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,69 @@
+//! Brings the model's standing context up to date, only ever by appending.
+
+use hames_protocol::{Actor, ContextAdded, Fragment, Payload, Prompt};
+
+use crate::journal::entries;
+use crate::parts::{ContextRequest, Parts};
+use crate::{Halt, Session};
+
+const WITHDRAWN: &str = "This context no longer applies.";
+
+/// Logs the model, the prompt if there is none yet, and each fragment that is new or changed.
+pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
+    let parts = &session.parts;
+    let (model, prompt, current) =
+        session.read(|state| (state.model.clone(), state.prompt.clone(), state.fragments.clone()));
+    let mut payloads: Vec<Payload> = Vec::new();
+    if model.as_ref() != Some(parts.model.profile()) {
+        payloads.push(parts.model.profile().clone().into());
+    }
+    let prompt = prompt.unwrap_or_else(|| {
+        let request = ContextRequest { folder: &parts.folder, project: &parts.project };
+        let system: Vec<_> = parts.contexts.iter().filter_map(|context| context.system(&request)).collect();
+        let prompt = Prompt { system: parts.secrets.mask(system.join("\n\n")), tools: parts.tools.listed() };
+        payloads.push(prompt.clone().into());
+        prompt.into()
+    });
+    let mut fragments = render(parts, &prompt).await?;
+    for Fragment { name, .. } in &current {
+        if !fragments.iter().any(|fragment| fragment.name == *name) {
+            fragments.push(Fragment::new(name, WITHDRAWN));
+        }
+    }
+    fragments.retain(|fragment| !current.contains(fragment));
+    payloads.extend(fragments.into_iter().map(|fragment| ContextAdded { fragment, wakes: false }.into()));
+    Ok(session.journal.log_with(|_| entries(Actor::Kernel, payloads)).await?)
+}
+
+/// All the fragments that hold now.
+pub(crate) async fn render(parts: &Parts, prompt: &Prompt) -> Result<Vec<Fragment>, Halt> {
+    let request = ContextRequest { folder: &parts.folder, project: &parts.project };
+    let mut fragments = Vec::from_iter(changed_tools(parts, prompt));
+    for context in &parts.contexts {
+        let supplied = context.fragments(&request).await.map_err(Halt::Failed)?;
+        fragments.extend(
+            supplied
+                .into_iter()
+                .map(|Fragment { name, text }| Fragment { name, text: parts.secrets.mask(text) }),
+        );
+    }
+    Ok(fragments)
+}
+
+/// The listed tools never change, so a tool that arrives or leaves later is announced in a message.
+fn changed_tools(parts: &Parts, prompt: &Prompt) -> Option<Fragment> {
+    let enabled = |name: &str| parts.tools.all().any(|spec| spec.name == name);
+    let gone = prompt
+        .tools
+        .iter()
+        .filter(|spec| !enabled(&spec.name))
+        .map(|spec| format!("{} is no longer available.", spec.name));
+    let new = parts.tools.listed().into_iter().filter(|spec| !prompt.tools.contains(spec)).map(|spec| {
+        format!(
+            "{} is available through tool_call. {}\nArguments: {}",
+            spec.name, spec.description, spec.parameters
+        )
+    });
+    let lines: Vec<_> = gone.chain(new).collect();
+    (!lines.is_empty()).then(|| Fragment::new("tools", lines.join("\n")))
+}

@@ -1,0 +1,205 @@
+//! The one pipeline that every call passes:
+//! arguments → effects → policies → approval → durable `tool.started` → run → mask and cap → result.
+//!
+//! Calls are admitted in order. One whose effects collide with a running call's waits, and is then
+//! judged afresh, since the earlier call may have changed what its paths mean.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use hames_protocol::*;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use crate::parts::{Decision, PolicyRequest, Tool, ToolError};
+use crate::state::OpenCall;
+use crate::{CallContext, Halt, Turn, arguments};
+
+const MAX_PARALLEL: usize = 16;
+
+/// A valid call and what it would do.
+pub(crate) struct Plan {
+    pub name: String,
+    pub tool: Arc<dyn Tool>,
+    pub arguments: Value,
+    pub effects: Effects,
+}
+
+enum Verdict {
+    Run {
+        allowed_by: String,
+    },
+    Refuse(String),
+    /// A person has answered since the call was planned.
+    JudgeAgain,
+}
+
+/// Runs these open calls, and returns their results in the order in which they finished.
+pub(crate) async fn run(turn: &Turn, calls: Vec<CallId>) -> Result<Vec<CallResult>, Halt> {
+    let mut batch = Batch { turn, tasks: JoinSet::new(), running: BTreeMap::new(), results: Vec::new() };
+    let mut outcome = Ok(());
+    for id in calls {
+        outcome = batch.admit(id).await;
+        if outcome.is_err() {
+            break;
+        }
+    }
+    // Whatever went wrong, calls that have started are seen to their end.
+    while !batch.tasks.is_empty() {
+        outcome = outcome.and(batch.wait_for_one().await);
+    }
+    outcome.and(turn.check()).map(|()| batch.results)
+}
+
+struct Batch<'a> {
+    turn: &'a Turn,
+    tasks: JoinSet<(CallId, Result<CallResult, Halt>)>,
+    running: BTreeMap<CallId, Effects>,
+    results: Vec<CallResult>,
+}
+
+impl Batch<'_> {
+    async fn admit(&mut self, id: CallId) -> Result<(), Halt> {
+        let turn = self.turn;
+        loop {
+            let Some(open) = turn.session.read(|state| state.calls.get(&id).cloned()) else { return Ok(()) };
+            let context = CallContext::new(turn, id);
+            let planned = turn.unless_halted(guarded(plan(turn, &open.call, &context))).await?;
+            let planned = planned.unwrap_or_else(|| {
+                Err(ToolError::new("The tool failed while it checked this call, which did not run."))
+            });
+            let must_wait = match &planned {
+                Ok(plan) => {
+                    self.running.len() >= MAX_PARALLEL
+                        || self.running.values().any(|other| collide(&plan.effects, other))
+                }
+                // It may be valid once the earlier calls are done.
+                Err(_) => !self.running.is_empty(),
+            };
+            if must_wait {
+                self.wait_for_one().await?;
+                continue;
+            }
+            let refusal = match planned {
+                Err(error) => ToolError::new(error.message),
+                Ok(plan) => match judge(turn, &open, &plan).await? {
+                    Verdict::JudgeAgain => continue,
+                    Verdict::Refuse(message) => ToolError { status: CallStatus::Denied, message },
+                    Verdict::Run { allowed_by } => {
+                        turn.log(
+                            Actor::Kernel,
+                            ToolStarted {
+                                call: id,
+                                tool: plan.name.clone(),
+                                effects: plan.effects.clone(),
+                                allowed_by,
+                            },
+                        )
+                        .await?;
+                        self.running.insert(id, plan.effects.clone());
+                        self.tasks.spawn(async move { (id, context.execute(plan).await) });
+                        return Ok(());
+                    }
+                },
+            };
+            self.results.push(context.finish(Actor::Kernel, Err(refusal)).await?);
+            return Ok(());
+        }
+    }
+
+    async fn wait_for_one(&mut self) -> Result<(), Halt> {
+        if let Some(joined) = self.tasks.join_next().await {
+            let (id, result) = joined.map_err(|panic| Halt::Failed(panic.to_string()))?;
+            self.running.remove(&id);
+            self.results.push(result?);
+        }
+        Ok(())
+    }
+}
+
+/// Awaits a part's work; `None` if it panics.
+pub(crate) async fn guarded<T>(work: impl Future<Output = T>) -> Option<T> {
+    AssertUnwindSafe(work).catch_unwind().await.ok()
+}
+
+async fn plan(turn: &Turn, call: &Call, context: &CallContext) -> Result<Plan, ToolError> {
+    let parts = &turn.session.parts;
+    let (name, tool, arguments) = parts.tools.resolve(&call.name, arguments::json(call)?)?;
+    let effects = tool.effects(&arguments, context).await?;
+    let changes_things = effects.external || !effects.writes.is_empty() || !effects.runs.is_empty();
+    if changes_things && let Some(mask) = parts.secrets.mask_in(&arguments.to_string()) {
+        return Err(ToolError::new(format!(
+            "This call contains {mask}, which only stands in for a secret, so it did not run: the real value would be lost. \
+             Use edit on text that leaves out the secret."
+        )));
+    }
+    Ok(Plan { name, tool, arguments, effects })
+}
+
+async fn judge(turn: &Turn, open: &OpenCall, plan: &Plan) -> Result<Verdict, Halt> {
+    let (id, parts) = (open.call.id, &turn.session.parts);
+    if let Some(ApprovalAnswered { allow: false, reason, .. }) = &open.answer {
+        return Ok(Verdict::Refuse(format!("Denied by the user. {reason}").trim_end().into()));
+    }
+    let request = PolicyRequest {
+        tool: &plan.name,
+        arguments: &plan.arguments,
+        effects: &plan.effects,
+        caller: open.caller,
+    };
+    let mut question = None;
+    for (name, policy) in &parts.policies {
+        match turn
+            .unless_halted(guarded(policy.check(&request)))
+            .await?
+            .unwrap_or_else(|| Err("it panicked".into()))
+        {
+            Ok(Decision::Allow) => {}
+            Ok(Decision::Ask(reason)) => question = question.or(Some(reason)),
+            Ok(Decision::Deny(reason)) => return Ok(Verdict::Refuse(format!("Denied: {reason}"))),
+            Err(error) => {
+                return Ok(Verdict::Refuse(format!(
+                    "Denied, because {name} could not judge the call: {error}"
+                )));
+            }
+        }
+    }
+    let Some(reason) = question else {
+        let names: Vec<_> = parts.policies.iter().map(|(name, _)| name.as_str()).collect();
+        return Ok(Verdict::Run { allowed_by: names.join(" ") });
+    };
+    let asked = open.asked.as_ref().is_some_and(|asked| asked.effects == plan.effects);
+    if asked && open.answer.is_some() {
+        return Ok(Verdict::Run { allowed_by: Actor::User.as_str().into() });
+    }
+    if parts.headless {
+        return Ok(Verdict::Refuse(format!("Denied, as nobody is here to approve it: {reason}")));
+    }
+    if !asked {
+        turn.log(
+            Actor::Kernel,
+            ApprovalRequested { call: id, tool: plan.name.clone(), effects: plan.effects.clone(), reason },
+        )
+        .await?;
+    }
+    let mut state = turn.session.journal.state.subscribe();
+    let answered = async {
+        state.wait_for(|state| !state.calls.get(&id).is_some_and(OpenCall::is_parked)).await.is_ok()
+    };
+    turn.unless_halted(answered).await?;
+    Ok(Verdict::JudgeAgain)
+}
+
+/// Whether the order of two calls could matter.
+fn collide(a: &Effects, b: &Effects) -> bool {
+    let unbounded = |effects: &Effects| effects.exclusive || effects.external || !effects.runs.is_empty();
+    let disturbs = |writer: &Effects, other: &Effects| {
+        let mut touched = other.reads.iter().chain(&other.writes);
+        touched.any(|path| {
+            writer.writes.iter().any(|written| written.starts_with(path) || path.starts_with(written))
+        })
+    };
+    unbounded(a) || unbounded(b) || disturbs(a, b) || disturbs(b, a)
+}

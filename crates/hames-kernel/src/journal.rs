@@ -1,0 +1,239 @@
+//! A session's one way into its log: append, then fold, then tell the watchers.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use hames_protocol::{Actor, Delta, Event, FORMAT, Head, Notification, Payload, SessionId};
+use tokio::sync::{Mutex, broadcast, watch};
+
+use crate::State;
+use crate::parts::{Epoch, Observer, Store, StoreError};
+
+/// A subscriber that falls further behind than this catches up from the store.
+const BACKLOG: usize = 256;
+
+pub(crate) type Entries = Vec<(Actor, Payload)>;
+
+pub(crate) fn entries(actor: Actor, payloads: impl IntoIterator<Item = Payload>) -> Entries {
+    payloads.into_iter().map(|payload| (actor, payload)).collect()
+}
+
+pub(crate) fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
+pub(crate) fn failed(error: impl ToString) -> StoreError {
+    StoreError::Failed(error.to_string())
+}
+
+/// A log, read as far as it goes.
+#[derive(Default)]
+pub(crate) struct Loaded {
+    pub state: State,
+    pub head: Head,
+    /// The first place where the hash chain does not hold.
+    pub broken: Option<String>,
+}
+
+/// Folds a log up to event `at`, starting from the last compaction. `each` sees the events folded.
+pub(crate) async fn load(
+    store: &dyn Store,
+    id: &SessionId,
+    at: u64,
+    mut each: impl FnMut(Event),
+) -> Result<Loaded, StoreError> {
+    let start = store.last_compaction(id, at).await?;
+    let mut loaded = Loaded::default();
+    let mut page = store.read(id, 0).await?;
+    if let Some(format) = page.first().and_then(format_of).filter(|format| *format > u64::from(FORMAT)) {
+        return Err(failed(format!(
+            "session {id} has log format {format}, and this hames reads up to {FORMAT}; update hames"
+        )));
+    }
+    if let Some(seq) = start {
+        page = store.read(id, seq.saturating_sub(1)).await?;
+    }
+    while !page.is_empty() {
+        for event in page {
+            if event.seq > at {
+                return Ok(loaded);
+            }
+            if Some(event.seq) != start && loaded.broken.is_none() {
+                loaded.broken = event.verify(loaded.head).err().map(|error| error.to_string());
+            }
+            let unreadable = |error: String| {
+                let before = event.seq.saturating_sub(1);
+                failed(format!(
+                    "session {id}: {error}; `hames sessions fork {id} --at {before}` keeps all before it"
+                ))
+            };
+            if let Some(payload) = event.payload().map_err(|error| unreadable(error.to_string()))? {
+                loaded
+                    .state
+                    .apply(payload)
+                    .map_err(|error| unreadable(format!("event {} cannot be read: {error}", event.seq)))?;
+            }
+            // The highest number, so that reading ends even if an edit has put events out of order.
+            loaded.head = Head { seq: loaded.head.seq.max(event.seq), hash: event.hash };
+            each(event);
+        }
+        page = if loaded.head.seq < at { store.read(id, loaded.head.seq).await? } else { Vec::new() };
+    }
+    Ok(loaded)
+}
+
+/// Read without the header's type, which a later format may change.
+fn format_of(header: &Event) -> Option<u64> {
+    serde_json::from_str::<serde_json::Value>(header.data.as_ref()?.get()).ok()?["format"].as_u64()
+}
+
+pub(crate) struct Journal {
+    pub id: SessionId,
+    pub store: Arc<dyn Store>,
+    pub state: watch::Sender<State>,
+    epoch: Epoch,
+    head: Arc<Mutex<Head>>,
+    live: broadcast::Sender<Notification>,
+    closed: watch::Sender<bool>,
+    observers: Vec<Arc<dyn Observer>>,
+}
+
+impl Journal {
+    pub fn new(
+        id: SessionId,
+        store: Arc<dyn Store>,
+        epoch: Epoch,
+        loaded: Loaded,
+        observers: Vec<Arc<dyn Observer>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id,
+            store,
+            state: watch::Sender::new(loaded.state),
+            epoch,
+            head: Arc::new(Mutex::new(loaded.head)),
+            live: broadcast::Sender::new(BACKLOG),
+            closed: watch::Sender::new(false),
+            observers,
+        })
+    }
+
+    pub async fn log(self: &Arc<Self>, actor: Actor, payload: impl Into<Payload>) -> Result<(), StoreError> {
+        let payload = payload.into();
+        self.log_with(|_| vec![(actor, payload)]).await
+    }
+
+    /// Appends what `decide` makes of the state. Nothing else is logged in between.
+    pub async fn log_with(
+        self: &Arc<Self>,
+        decide: impl FnOnce(&State) -> Entries,
+    ) -> Result<(), StoreError> {
+        let mut head = self.head.clone().lock_owned().await;
+        let entries = decide(&self.state.borrow());
+        if entries.is_empty() {
+            return Ok(());
+        }
+        // In a task of its own: were the caller dropped halfway, log and state would disagree.
+        let journal = self.clone();
+        tokio::spawn(async move { journal.commit(&mut head, entries).await }).await.map_err(failed)?
+    }
+
+    async fn commit(&self, head: &mut Head, entries: Entries) -> Result<(), StoreError> {
+        let (time, mut last, mut events) = (now_ms(), *head, Vec::new());
+        for (actor, payload) in &entries {
+            let event = Event::after(last, time, *actor, payload).map_err(failed)?;
+            last = event.head();
+            events.push(event);
+        }
+        let durable = entries.iter().any(|(_, payload)| {
+            use Payload::*;
+            matches!(payload, ToolStarted(_) | ApprovalRequested(_) | ApprovalAnswered(_) | TurnEnded(_))
+        });
+        self.store.append(&self.id, self.epoch, &events, durable).await?;
+        *head = last;
+        let mut folded = Ok(());
+        self.state.send_modify(|state| {
+            folded = entries.into_iter().try_for_each(|(_, payload)| state.apply(payload))
+        });
+        for event in events {
+            self.observers.iter().for_each(|observer| observer.observe(&self.id, &event));
+            let _ = self.live.send(Notification::Event { session: self.id.clone(), event: Arc::new(event) });
+        }
+        folded.map_err(failed)
+    }
+
+    pub async fn seq(&self) -> u64 {
+        self.head.lock().await.seq
+    }
+
+    pub fn delta(&self, delta: Delta) {
+        let _ = self.live.send(Notification::Delta { session: self.id.clone(), delta });
+    }
+
+    pub fn subscribe(self: &Arc<Self>, after: u64) -> Subscription {
+        Subscription {
+            live: self.live.subscribe(),
+            journal: self.clone(),
+            after,
+            stored: VecDeque::new(),
+            behind: true,
+        }
+    }
+
+    pub async fn close(&self) {
+        let _no_append_is_under_way = self.head.lock().await;
+        self.store.release(&self.id, self.epoch).await;
+        self.closed.send_replace(true);
+    }
+}
+
+/// A session's events from some point on, each once and in order. A slow reader never holds up the session.
+pub struct Subscription {
+    journal: Arc<Journal>,
+    live: broadcast::Receiver<Notification>,
+    after: u64,
+    stored: VecDeque<Event>,
+    behind: bool,
+}
+
+impl Subscription {
+    /// The next notification; `None` once the session is closed and all were delivered.
+    pub async fn next(&mut self) -> Result<Option<Notification>, StoreError> {
+        let mut closed = self.journal.closed.subscribe();
+        loop {
+            if let Some(event) = self.stored.pop_front() {
+                self.after = self.after.max(event.seq);
+                return Ok(Some(Notification::Event {
+                    session: self.journal.id.clone(),
+                    event: Arc::new(event),
+                }));
+            }
+            if self.behind {
+                // Beyond the head, the store may hold an append that will yet be rolled back.
+                let head = self.journal.seq().await;
+                if self.after < head {
+                    self.stored = self.journal.store.read(&self.journal.id, self.after).await?.into();
+                    self.stored.retain(|event| event.seq <= head);
+                }
+                self.behind = !self.stored.is_empty();
+                continue;
+            }
+            let received = tokio::select! {
+                biased;
+                received = self.live.recv() => received,
+                _ = closed.wait_for(|closed| *closed) => return Ok(None),
+            };
+            match received {
+                Ok(Notification::Event { event, .. }) if event.seq <= self.after => {}
+                Ok(notification) => {
+                    if let Notification::Event { event, .. } = &notification {
+                        self.after = event.seq;
+                    }
+                    return Ok(Some(notification));
+                }
+                Err(_) => self.behind = true,
+            }
+        }
+    }
+}

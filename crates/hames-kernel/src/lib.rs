@@ -1,0 +1,37 @@
+//! The kernel owns the guarantees; every behaviour is a replaceable part.
+//!
+//! - The log is the truth: [`State`] is a fold over its events, and requests are built from that.
+//! - Intent before effect: a call runs only after `tool.started` is durable, and [`repair`] closes
+//!   what a crash left open.
+//! - One gate: every call passes the same pipeline, whoever makes it.
+//! - Prompts only grow: an item that a request has carried changes only by a logged compaction or repair.
+//!
+//! There is no HTTP, file or process code here. Those arrive through the traits in [`parts`].
+
+mod arguments;
+mod call;
+mod clip;
+mod context;
+mod fork;
+mod gate;
+mod journal;
+pub mod parts;
+mod picture;
+mod repair;
+mod sample;
+mod secrets;
+mod session;
+mod state;
+mod toolbox;
+mod turn;
+
+pub use call::CallContext;
+pub use clip::{Clip, shorten};
+pub use fork::fork;
+pub use journal::Subscription;
+pub use repair::{Cause, repair};
+pub use secrets::Secrets;
+pub use session::{Opening, Session, SessionError, new_session_id};
+pub use state::{State, TurnState};
+pub use toolbox::{Exposure, Toolbox, nearest};
+pub use turn::{Halt, Turn};

@@ -1,0 +1,191 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hames_protocol::{ChangedFiles, Hash, Job};
+use serde::{Deserialize, Serialize};
+
+use crate::Clip;
+
+/// The largest file that [`Env::read`] returns.
+pub const MAX_FILE_BYTES: u64 = 32 << 20;
+
+/// Files and processes. Tools reach them in no other way. All paths are absolute.
+#[async_trait]
+pub trait Env: Send + Sync {
+    /// What protects the machine from commands, if anything does.
+    fn sandbox(&self) -> Option<&str>;
+
+    /// Follows `..` and symbolic links to the file that `path` means, whether or not it exists.
+    async fn resolve(&self, path: &Path) -> Result<Resolved, EnvError>;
+
+    /// Reads a file or lists a folder.
+    async fn read(&self, path: &Path) -> Result<Entry, EnvError>;
+
+    /// Makes all of the changes or none.
+    async fn write(&self, changes: Vec<Change>) -> Result<(), EnvError>;
+
+    /// Finds files or lines, leaving out what ignore files name.
+    async fn search(&self, search: Search) -> Result<Found, EnvError>;
+
+    /// Starts a shell command and returns its job's number.
+    async fn spawn(&self, command: Command) -> Result<u32, EnvError>;
+
+    /// Takes a job's new output, when its shell exits or after `wait`.
+    async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError>;
+
+    /// Types into a job's terminal.
+    async fn type_into(&self, job: u32, input: Vec<u8>) -> Result<(), EnvError>;
+
+    /// Ends every process of a job, and waits until they are gone.
+    async fn kill(&self, job: u32) -> Result<(), EnvError>;
+
+    /// The jobs that still have a process.
+    async fn jobs(&self) -> Result<Vec<Job>, EnvError>;
+
+    /// Saves output that is too long for the model where it can read it.
+    async fn spill(&self, bytes: Vec<u8>) -> Result<PathBuf, EnvError>;
+
+    /// The files that changed since this was last asked.
+    async fn changed_files(&self) -> ChangedFiles;
+
+    /// Ends all jobs, and returns those that were running.
+    async fn close(&self) -> Vec<Job>;
+}
+
+/// The file that a path means.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Resolved {
+    /// Its real path.
+    pub path: PathBuf,
+    /// It has further names that no path reveals.
+    pub hard_linked: bool,
+}
+
+/// What is at a path.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    /// Nothing.
+    Missing,
+    /// A file's bytes.
+    File(Vec<u8>),
+    /// A folder's sorted names. Those of folders end in `/`.
+    Folder(Vec<String>),
+}
+
+/// One file's new state.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// The file.
+    pub path: PathBuf,
+    /// The hash of what it must hold now; `None` if it must not exist.
+    pub expected: Option<Hash>,
+    /// What it will hold; `None` removes it.
+    pub content: Option<Vec<u8>>,
+    /// A new file takes this one's permissions.
+    pub like: Option<PathBuf>,
+}
+
+/// A search below one path.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Search {
+    /// The file or folder to search.
+    pub root: PathBuf,
+    /// Only files that match this glob. Without a `/`, it matches names at any depth.
+    pub glob: Option<String>,
+    /// The regular expression that lines must match. Without one, files are found, not lines.
+    pub pattern: Option<String>,
+    /// Lines to include around each match.
+    pub context: usize,
+    /// Stop after this many.
+    pub limit: usize,
+    /// Stop after this long.
+    pub time_limit: Duration,
+}
+
+/// A search's result, in path order.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Found {
+    /// The files or lines.
+    pub hits: Vec<Hit>,
+    /// The search stopped early, so there may be more.
+    pub partial: bool,
+}
+
+/// A file, or a line in it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hit {
+    /// The file.
+    pub path: PathBuf,
+    /// The line's number, or 0 for the file itself.
+    pub line: u64,
+    /// The line.
+    pub text: String,
+    /// The line was too long, and `text` is only part of it.
+    pub cut: bool,
+    /// The line matched, rather than standing near a match.
+    pub matched: bool,
+}
+
+/// A shell command.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    /// What the shell is given.
+    pub text: String,
+    /// Where it starts.
+    pub folder: PathBuf,
+    /// Give it a terminal that can be typed into. Otherwise it has no input and no terminal.
+    pub terminal: bool,
+    /// A poll returns at most this many bytes. Beyond them, output is also saved to a file.
+    pub output_limit: usize,
+}
+
+/// A job's news.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Poll {
+    /// What it printed since the last poll.
+    pub output: Clip,
+    /// A file with its output from the start, once there is a lot of it.
+    pub spill: Option<Spill>,
+    /// Set once its shell has exited.
+    pub exit: Option<Exit>,
+}
+
+/// A file that holds a job's output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spill {
+    /// The file.
+    pub path: PathBuf,
+    /// It holds the first this many bytes.
+    pub bytes: u64,
+    /// The job printed more than that.
+    pub capped: bool,
+}
+
+/// How a job's shell ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    /// Its exit code, or 128 plus the signal that ended it.
+    pub code: i32,
+    /// The folder that it ended in.
+    pub folder: Option<PathBuf>,
+    /// How many processes it left running.
+    pub survivors: usize,
+}
+
+/// An environment's failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum EnvError {
+    /// A file did not hold what a [`Change`] expected. Nothing was changed.
+    #[error("{} changed on disk just now, so nothing was written. Read it and try again.", .0.display())]
+    Changed(PathBuf),
+    /// A [`Command`]'s folder does not exist. Nothing ran.
+    #[error("The folder {} does not exist.", .0.display())]
+    NoFolder(PathBuf),
+    /// It failed for the reason given.
+    #[error("{0}")]
+    Failed(String),
+    /// The environment was lost, so nobody knows whether the operation happened.
+    #[error("{0}")]
+    Lost(String),
+}

@@ -1,0 +1,89 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::BoxStream;
+use hames_protocol::{Delta, Hash, Item, ModelProfile, Prompt, Reply, RequestSettings, Usage};
+
+/// Turns one request into a stream of neutral events. It makes one attempt: the kernel retries.
+pub trait Model: Send + Sync {
+    /// What is logged about it.
+    fn profile(&self) -> &ModelProfile;
+
+    /// How long to wait for it, and how often to try.
+    fn patience(&self) -> Patience;
+
+    /// Sends the request. Only a stream that yields [`ModelEvent::Done`] has succeeded.
+    fn stream<'a>(&'a self, request: &'a Request) -> BoxStream<'a, Result<ModelEvent, ModelError>>;
+}
+
+/// What is sent to a model, all of it derived from the log.
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    /// The system prompt and tools.
+    pub prompt: Arc<Prompt>,
+    /// The conversation. Every call in it has its result.
+    pub items: Vec<Arc<Item>>,
+    /// This request's settings.
+    pub settings: RequestSettings,
+    /// The bytes of the conversation's pictures. One that is missing here is sent as a note.
+    pub images: HashMap<Hash, Arc<[u8]>>,
+}
+
+/// Progress of a reply. Keep-alive pings are not events.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ModelEvent {
+    /// A piece of it.
+    Delta(Delta),
+    /// All of it. The kernel numbers its calls.
+    Done(Reply, Usage),
+}
+
+/// Timeouts and retries.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Patience {
+    /// The longest wait for a reply's first piece. Reading a long prompt can take a local model minutes.
+    pub first_token: Duration,
+    /// The longest wait between two pieces.
+    pub idle: Duration,
+    /// Further attempts after a passing failure.
+    pub retries: u32,
+    /// The wait before the first of them. It doubles each time.
+    pub backoff: Duration,
+}
+
+/// A failed attempt.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    /// What may help.
+    pub kind: ModelErrorKind,
+    /// What failed, why, and what to do.
+    pub message: String,
+    /// The wait that the provider asked for.
+    pub retry_after: Option<Duration>,
+}
+
+impl ModelError {
+    /// An error with no requested wait.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), retry_after: None }
+    }
+}
+
+/// Failures, by what may help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ModelErrorKind {
+    /// Trying again: a rate limit, an overload, a broken stream.
+    Passing,
+    /// No connection was made. A wrong address, unless it worked earlier.
+    Unreachable,
+    /// A shorter conversation.
+    Overflow,
+    /// Leaving out pictures.
+    Image,
+    /// A different request.
+    Rejected,
+    /// Only a person: a bad key, a spent quota, an unknown model.
+    Fatal,
+}

@@ -1,0 +1,91 @@
+use std::path::Path;
+
+use async_trait::async_trait;
+use hames_protocol::methods::{SearchHit, SessionSummary};
+use hames_protocol::{Event, Hash, SessionId};
+
+/// Counts a session's writers. Only the latest may append.
+pub type Epoch = u64;
+
+/// Keeps logs and blobs. It stores each payload's bytes verbatim.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Makes an empty log, and the caller its writer.
+    async fn create(&self, session: &SessionId) -> Result<Epoch, StoreError>;
+
+    /// Makes the caller the writer of an existing log.
+    async fn acquire(&self, session: &SessionId) -> Result<Lease, StoreError>;
+
+    /// Appends all of the events or none. With `durable`, the whole log survives a power cut.
+    async fn append(
+        &self,
+        session: &SessionId,
+        epoch: Epoch,
+        events: &[Event],
+        durable: bool,
+    ) -> Result<(), StoreError>;
+
+    /// Lets another writer in.
+    async fn release(&self, session: &SessionId, epoch: Epoch);
+
+    /// Reads some of the events that follow `after`: none only at the log's end.
+    async fn read(&self, session: &SessionId, after: u64) -> Result<Vec<Event>, StoreError>;
+
+    /// The number of the last `history.compacted` event up to `at`, from which a reader can start.
+    async fn last_compaction(&self, session: &SessionId, at: u64) -> Result<Option<u64>, StoreError>;
+
+    /// Keeps bytes for as long as the session exists. Equal bytes are stored once.
+    async fn put_blob(&self, session: &SessionId, bytes: &[u8]) -> Result<Hash, StoreError>;
+
+    /// Reads a session's blob.
+    async fn blob(&self, session: &SessionId, blob: Hash) -> Result<Vec<u8>, StoreError>;
+
+    /// Removes a session that has no writer, and the blobs that only it used.
+    async fn delete(&self, session: &SessionId) -> Result<(), StoreError>;
+
+    /// Notes that `session` began a turn in `folder`.
+    async fn mark_latest(&self, folder: &Path, session: &SessionId) -> Result<(), StoreError>;
+
+    /// The session that last worked in `folder`.
+    async fn latest(&self, folder: &Path) -> Result<Option<SessionId>, StoreError>;
+
+    /// The sessions whose id starts with `prefix`.
+    async fn find(&self, prefix: &str) -> Result<Vec<SessionId>, StoreError>;
+
+    /// Sessions that work in or below `folder`, the most recently used first.
+    async fn list(&self, folder: Option<&Path>, limit: u32) -> Result<Vec<SessionSummary>, StoreError>;
+
+    /// Events that hold every word of `query`, the best first.
+    async fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, StoreError>;
+}
+
+/// The right to append to a log.
+#[derive(Debug)]
+pub struct Lease {
+    /// Goes with each append.
+    pub epoch: Epoch,
+    /// What had to be mended, for the person.
+    pub notice: Option<String>,
+}
+
+/// A store's failure.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    /// There is no such session.
+    #[error("there is no session {0}; `hames sessions list --all` shows those that exist")]
+    NotFound(String),
+    /// That id is taken.
+    #[error("session {0} already exists; `hames sessions delete {0}` removes it")]
+    Exists(SessionId),
+    /// Another writer has it.
+    #[error(
+        "session {0} is open in another process; watch it with `hames sessions show --follow {0}`, or work on a copy made by `hames sessions fork {0}`"
+    )]
+    Locked(SessionId),
+    /// A later writer took over.
+    #[error("another writer has taken over session {0}, so this one may no longer append to it")]
+    Stale(SessionId),
+    /// Anything else, with its cause and remedy.
+    #[error("{0}")]
+    Failed(String),
+}

@@ -1,0 +1,290 @@
+//! A session's state: a pure fold over its events.
+//!
+//! The fold is total. An event that makes no sense where it stands, such as a second result for one
+//! call, is ignored, so any log yields a valid conversation. `history.compacted` stores this struct,
+//! which makes its fields part of the log format.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hames_protocol::*;
+use serde::{Deserialize, Serialize};
+
+/// How much of a running call's output is kept for the model, should the call never finish.
+const KEPT_OUTPUT: usize = 8_000;
+
+/// All that a session knows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// Where it works.
+    pub folder: PathBuf,
+    /// The model in use.
+    pub model: Option<ModelProfile>,
+    /// The system prompt and tools, once they are fixed.
+    pub prompt: Option<Arc<Prompt>>,
+    /// The conversation.
+    pub history: Vec<Arc<Item>>,
+    /// The standing fragments that the model has.
+    pub fragments: Vec<Fragment>,
+    /// Inputs not yet taken.
+    pub inbox: Vec<Input>,
+    /// What parts keep.
+    pub values: Values,
+    /// The turn that has not ended.
+    pub turn: Option<TurnState>,
+    /// The tokens used by the whole session.
+    pub usage: Usage,
+    /// The model has not yet replied to something that asks for a reply.
+    pub reply_owed: bool,
+    pub(crate) calls: BTreeMap<CallId, OpenCall>,
+    /// Requests in flight, and whether each is an aside.
+    pub(crate) requests: BTreeMap<u64, bool>,
+    /// A request has carried the last item, so it may no longer grow.
+    pub(crate) sealed: bool,
+    pub(crate) last: Numbers,
+}
+
+/// The highest numbers given out so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Numbers {
+    pub input: u64,
+    pub turn: u64,
+    pub request: u64,
+    pub call: CallId,
+}
+
+/// A turn so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TurnState {
+    /// Its number in the session.
+    pub number: u64,
+    /// What it must deliver.
+    pub options: TurnOptions,
+    /// Its requests, not counting retries.
+    pub steps: u64,
+    /// Its tokens.
+    pub usage: Usage,
+    /// The words of the last reply, joined to those before if the output limit came between.
+    pub answer: String,
+    /// Why the last reply ended.
+    pub stop: Stop,
+}
+
+/// A call without a result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenCall {
+    pub call: Call,
+    pub caller: Actor,
+    pub asked: Option<ApprovalRequested>,
+    pub answer: Option<ApprovalAnswered>,
+    pub started: Option<Effects>,
+    pub output: String,
+}
+
+impl OpenCall {
+    pub fn is_parked(&self) -> bool {
+        self.asked.is_some() && self.answer.is_none()
+    }
+}
+
+impl State {
+    /// Folds in the next event.
+    pub fn apply(&mut self, payload: Payload) -> serde_json::Result<()> {
+        match payload {
+            Payload::SessionCreated(created) => self.folder = created.folder,
+            Payload::SessionMoved(moved) => self.folder = moved.folder,
+            Payload::ModelProfile(profile) => self.model = Some(profile),
+            Payload::Prompt(prompt) => self.prompt = Some(Arc::new(prompt)),
+            Payload::ContextAdded(added) => self.add_context(added),
+            Payload::Input(input) => {
+                self.last.input = self.last.input.max(input.id);
+                self.inbox.push(input);
+            }
+            Payload::InputTaken(taken) => {
+                let inputs: Vec<_> =
+                    self.inbox.extract_if(.., |input| taken.inputs.contains(&input.id)).collect();
+                for input in inputs {
+                    self.reply_owed |= input.kind != InputKind::Inject;
+                    self.say(input.content);
+                }
+            }
+            Payload::TurnStarted(TurnStarted { turn, options }) => {
+                self.last.turn = self.last.turn.max(turn);
+                self.turn = Some(TurnState { number: turn, options, ..TurnState::default() });
+            }
+            Payload::TurnEnded(_) => self.turn = None,
+            Payload::RequestStarted(started) => {
+                self.last.request = self.last.request.max(started.request);
+                self.sealed |= started.aside.is_none();
+                self.requests.insert(started.request, started.aside.is_some());
+            }
+            Payload::RequestFailed(failed) => {
+                self.requests.remove(&failed.request);
+                if let Some(turn) = &mut self.turn {
+                    turn.steps += u64::from(failed.retry_in_ms.is_none());
+                }
+            }
+            Payload::RequestFinished(finished) => self.finish_request(finished),
+            Payload::CallMade(made) => self.open_call(made.call, made.caller),
+            Payload::ApprovalRequested(asked) => self.update_call(asked.call, |open| {
+                (open.asked, open.answer) = (Some(asked), None);
+            }),
+            Payload::ApprovalAnswered(answer) => {
+                self.update_call(answer.call, |open| open.answer = Some(answer))
+            }
+            Payload::ToolStarted(started) => {
+                self.update_call(started.call, |open| open.started = Some(started.effects))
+            }
+            Payload::ToolOutput(output) => self.update_call(output.call, |open| {
+                open.output.push_str(&output.text);
+                if open.output.len() > KEPT_OUTPUT {
+                    let head = open.output.floor_char_boundary(KEPT_OUTPUT / 4);
+                    let tail = open.output.ceil_char_boundary(open.output.len() - KEPT_OUTPUT / 2);
+                    open.output.replace_range(head..tail, "\n[...]\n");
+                }
+            }),
+            Payload::ToolFinished(finished) => self.finish_call(finished),
+            Payload::StateSet(set) => self.set_values(set.values),
+            Payload::HistoryRepaired(repaired) => self.omit_images(&repaired),
+            Payload::HistoryCompacted(compacted) => *self = serde_json::from_value(compacted.state)?,
+        }
+        Ok(())
+    }
+
+    /// The calls that have no result yet.
+    pub fn open_calls(&self) -> Vec<Call> {
+        self.calls.values().map(|open| open.call.clone()).collect()
+    }
+
+    /// Whether a call waits for a person.
+    pub fn is_parked(&self) -> bool {
+        self.calls.values().any(OpenCall::is_parked)
+    }
+
+    /// Adds to what is said to the model. Pieces between two requests share one message, since some
+    /// chat templates refuse two user messages in a row.
+    pub(crate) fn say(&mut self, pieces: Vec<Content>) {
+        let open =
+            self.history.last_mut().filter(|item| !self.sealed && matches!(***item, Item::User { .. }));
+        match open.map(Arc::make_mut) {
+            Some(Item::User { content }) => content.extend(pieces),
+            _ => self.history.push(Arc::new(Item::User { content: pieces })),
+        }
+        self.sealed = false;
+    }
+
+    pub(crate) fn add_context(&mut self, ContextAdded { fragment, wakes }: ContextAdded) {
+        self.reply_owed |= wakes;
+        if !wakes {
+            self.fragments.retain(|standing| standing.name != fragment.name);
+            self.fragments.push(fragment.clone());
+        }
+        self.say(vec![Content::Fragment(fragment)]);
+    }
+
+    fn finish_request(&mut self, RequestFinished { request, reply, usage }: RequestFinished) {
+        let aside = self.requests.remove(&request).unwrap_or(false);
+        self.usage += usage;
+        if let Some(turn) = &mut self.turn {
+            turn.steps += 1;
+            turn.usage += usage;
+            if !aside {
+                if turn.stop != Stop::Length || self.history.last().is_some_and(|item| has_calls(item)) {
+                    turn.answer.clear();
+                }
+                turn.answer.push_str(&reply.text);
+                turn.stop = reply.stop;
+            }
+        }
+        if aside {
+            return;
+        }
+        self.reply_owed = !reply.calls.is_empty();
+        // Providers refuse a blank message, so a blank reply stays in the log alone.
+        if !reply.is_blank() {
+            reply.calls.iter().for_each(|call| self.open_call(call.clone(), Actor::Model));
+            self.history.push(Arc::new(Item::Step { results: vec![None; reply.calls.len()], reply }));
+        }
+    }
+
+    fn open_call(&mut self, call: Call, caller: Actor) {
+        self.last.call = self.last.call.max(call.id);
+        let open = OpenCall { call, caller, asked: None, answer: None, started: None, output: String::new() };
+        self.calls.insert(open.call.id, open);
+    }
+
+    fn update_call(&mut self, id: CallId, update: impl FnOnce(&mut OpenCall)) {
+        if let Some(open) = self.calls.get_mut(&id) {
+            update(open);
+        }
+    }
+
+    fn finish_call(&mut self, ToolFinished { call, result, values }: ToolFinished) {
+        let Some(open) = self.calls.remove(&call) else { return };
+        self.set_values(values);
+        if open.caller != Actor::Model {
+            return;
+        }
+        let slot = self.history.iter_mut().rev().find_map(|item| {
+            let Item::Step { reply, .. } = &**item else { return None };
+            Some((reply.calls.iter().position(|made| made.id == call)?, item))
+        });
+        if let Some((at, item)) = slot
+            && let Item::Step { results, .. } = Arc::make_mut(item)
+            && let Some(slot) = results.get_mut(at)
+        {
+            *slot = Some(result);
+        }
+    }
+
+    fn set_values(&mut self, values: Values) {
+        for (key, value) in values {
+            if value.is_null() {
+                self.values.remove(&key);
+            } else {
+                self.values.insert(key, value);
+            }
+        }
+    }
+
+    fn omit_images(&mut self, HistoryRepaired { cause, images: refused }: &HistoryRepaired) {
+        let affected =
+            self.history.iter_mut().filter(|item| images(item).any(|image| refused.contains(&image.blob)));
+        for item in affected {
+            let pieces: Vec<&mut Content> = match Arc::make_mut(item) {
+                Item::User { content } => content.iter_mut().collect(),
+                Item::Step { results, .. } => {
+                    results.iter_mut().flatten().flat_map(|result| &mut result.content).collect()
+                }
+            };
+            for piece in pieces {
+                if let Content::Image(image) = piece
+                    && refused.contains(&image.blob)
+                {
+                    *piece = Content::text(format!(
+                        "[image {} left out, as the provider refused it: {cause}]",
+                        image.name
+                    ));
+                }
+            }
+        }
+    }
+}
+
+fn has_calls(item: &Item) -> bool {
+    matches!(item, Item::Step { results, .. } if !results.is_empty())
+}
+
+/// The pictures in an item.
+pub(crate) fn images(item: &Item) -> impl Iterator<Item = &Image> {
+    let (said, results) = match item {
+        Item::User { content } => (&content[..], &[][..]),
+        Item::Step { results, .. } => (&[][..], &results[..]),
+    };
+    let pieces = said.iter().chain(results.iter().flatten().flat_map(|result| &result.content));
+    pieces.filter_map(|piece| if let Content::Image(image) = piece { Some(image) } else { None })
+}

@@ -1,0 +1,114 @@
+//! The client's side of the method table, whatever carries it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::{Event, SessionId};
+
+/// The parameters of one method, which also name it and its response.
+pub trait Method: Serialize + DeserializeOwned + Send {
+    /// Such as `turn/start`.
+    const NAME: &'static str;
+    /// What it returns.
+    type Response: Serialize + DeserializeOwned;
+}
+
+/// The JSON-RPC error codes that hames uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorCode {
+    /// There is no such method.
+    UnknownMethod = -32601,
+    /// The parameters or the configuration are wrong.
+    Invalid = -32602,
+    /// Something failed that the caller did not cause.
+    Failed = -32603,
+    /// There is no such session or call.
+    NotFound = -32001,
+    /// Another writer has the session, or a turn is already running.
+    Busy = -32002,
+}
+
+/// A method's failure.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct RpcError {
+    /// An [`ErrorCode`].
+    pub code: i32,
+    /// What failed, why, and what to do.
+    pub message: String,
+}
+
+impl RpcError {
+    /// An error with this code.
+    pub fn new(code: ErrorCode, message: impl ToString) -> Self {
+        Self { code: code as i32, message: message.to_string() }
+    }
+
+    /// Whether it has this code.
+    pub fn is(&self, code: ErrorCode) -> bool {
+        self.code == code as i32
+    }
+}
+
+/// A piece of a reply that is still arriving. Deltas are never logged.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", content = "text", rename_all = "snake_case")]
+pub enum Delta {
+    /// More words.
+    Text(String),
+    /// More reasoning.
+    Reasoning(String),
+    /// More of a call's arguments.
+    Arguments(String),
+}
+
+/// What a subscriber is told.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "method", content = "params")]
+pub enum Notification {
+    /// The log's next event. None is skipped or repeated.
+    #[serde(rename = "session/event")]
+    Event {
+        /// Its session.
+        session: SessionId,
+        /// The event.
+        event: Arc<Event>,
+    },
+    /// A piece of the reply. A slow subscriber may miss some.
+    #[serde(rename = "session/delta")]
+    Delta {
+        /// Its session.
+        session: SessionId,
+        /// The piece.
+        delta: Delta,
+    },
+    /// The session was closed, and nothing more follows.
+    #[serde(rename = "session/closed")]
+    Closed {
+        /// The session.
+        session: SessionId,
+    },
+}
+
+/// A connection to hames.
+#[async_trait]
+pub trait Client: Send + Sync {
+    /// Calls a method by name. [`call`](#method.call) is the typed form.
+    async fn request(&self, method: &str, params: &RawValue) -> Result<Box<RawValue>, RpcError>;
+
+    /// The next notification. Dropping the future loses none.
+    async fn notification(&self) -> Option<Notification>;
+}
+
+impl dyn Client + '_ {
+    /// Calls the method that `params` belong to.
+    pub async fn call<M: Method>(&self, params: M) -> Result<M::Response, RpcError> {
+        let params = to_raw_value(&params).map_err(|error| RpcError::new(ErrorCode::Invalid, error))?;
+        let response = self.request(M::NAME, &params).await?;
+        serde_json::from_str(response.get()).map_err(|error| RpcError::new(ErrorCode::Failed, error))
+    }
+}

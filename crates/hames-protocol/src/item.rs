@@ -1,0 +1,386 @@
+//! The values that events are made of, in a form that belongs to no provider.
+
+use std::fmt;
+use std::ops::AddAssign;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Hash, is_default};
+
+/// Names a session. Lower-case letters, digits and `-` only, so it is safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SessionId(String);
+
+impl SessionId {
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for SessionId {
+    type Error = String;
+
+    fn try_from(id: String) -> Result<Self, String> {
+        let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+        if (1..=64).contains(&id.len()) && id.bytes().all(allowed) {
+            Ok(Self(id))
+        } else {
+            Err(format!("{id:?} is not a session id: an id has lower-case letters, digits and '-'"))
+        }
+    }
+}
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Numbers a call within its session. Providers' own ids may be empty or repeat; this one never does.
+pub type CallId = u64;
+
+/// One piece of a message or a result.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Content {
+    /// Plain text.
+    Text {
+        /// The text.
+        text: String,
+    },
+    /// A picture, kept as a blob.
+    Image(Image),
+    /// Marked context that is not the user's own words.
+    Fragment(Fragment),
+}
+
+impl Content {
+    /// Plain text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into() }
+    }
+
+    /// How the piece reads as text. A picture reads as its name.
+    pub fn to_text(&self) -> String {
+        match self {
+            Self::Text { text } => text.clone(),
+            Self::Image(image) => format!("[image {}]", image.name),
+            Self::Fragment(Fragment { name, text }) => {
+                // The text may come from a file or a tool, and must not close its own mark.
+                let text = text.replace("</context>", "<\\/context>");
+                format!("<context name={name:?}>\n{}\n</context>", text.trim_end())
+            }
+        }
+    }
+
+    /// Several pieces as one text.
+    pub fn join<'a>(pieces: impl IntoIterator<Item = &'a Self>) -> String {
+        pieces.into_iter().map(Self::to_text).collect::<Vec<_>>().join("\n\n")
+    }
+}
+
+/// A picture in a format and size that models accept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    /// Its bytes.
+    pub blob: Hash,
+    /// Such as `image/png`.
+    pub media_type: String,
+    /// What to call it in messages.
+    pub name: String,
+}
+
+/// Marked context, such as the project's instructions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fragment {
+    /// What it is. A later fragment of the same name takes over from an earlier one.
+    pub name: String,
+    /// What it says.
+    pub text: String,
+}
+
+impl Fragment {
+    /// A fragment called `name`.
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), text: text.into() }
+    }
+}
+
+/// When an input reaches the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InputKind {
+    /// At the next step.
+    Steer,
+    /// When the agent would otherwise stop.
+    FollowUp,
+    /// With the next request, which it never causes.
+    Inject,
+}
+
+/// A request to run a tool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// The session's number for it.
+    pub id: CallId,
+    /// The provider's id for it, if any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provider_id: String,
+    /// The tool, as the caller named it.
+    pub name: String,
+    /// The arguments exactly as written, which need not be valid JSON.
+    pub arguments: String,
+    /// The output limit ended the reply inside this call, so it never runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cut: bool,
+}
+
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// The model finished.
+    #[default]
+    End,
+    /// The output limit cut it.
+    Length,
+    /// The provider refused or filtered it.
+    Refusal,
+}
+
+/// What the model said in one step.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reply {
+    /// Its words.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: String,
+    /// Its readable reasoning.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reasoning: String,
+    /// Its calls, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub calls: Vec<Call>,
+    /// Why it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stop: Stop,
+    /// What its provider needs back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub raw: Option<Raw>,
+}
+
+impl Reply {
+    /// Whether it has neither words nor calls.
+    pub fn is_blank(&self) -> bool {
+        self.calls.is_empty() && self.text.trim().is_empty()
+    }
+}
+
+/// A reply's provider-specific form, such as signed reasoning. It is replayed to its origin only.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Raw {
+    /// The [`ModelProfile::origin`] that issued it.
+    pub origin: String,
+    /// Meaningful to that origin's codec.
+    pub value: Value,
+}
+
+/// Tokens used. Each token is counted in exactly one of the first four fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    /// Input that was neither read from nor written to a cache.
+    pub input: u64,
+    /// Input read from a cache.
+    pub cache_read: u64,
+    /// Input written to a cache.
+    pub cache_write: u64,
+    /// Output, reasoning included.
+    pub output: u64,
+    /// The part of `output` that was reasoning.
+    pub reasoning: u64,
+    /// The provider did not report some of it, so hames counted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub estimated: bool,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input = self.input.saturating_add(other.input);
+        self.cache_read = self.cache_read.saturating_add(other.cache_read);
+        self.cache_write = self.cache_write.saturating_add(other.cache_write);
+        self.output = self.output.saturating_add(other.output);
+        self.reasoning = self.reasoning.saturating_add(other.reasoning);
+        self.estimated = self.estimated || other.estimated;
+    }
+}
+
+/// What a call may do. Parallelism, permissions and crash recovery are decided from this alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Effects {
+    /// Resolved files and folders that it reads.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reads: Vec<PathBuf>,
+    /// Resolved files and folders that it changes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writes: Vec<PathBuf>,
+    /// Commands that it runs, or input that it gives to one. These may touch any file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub runs: Vec<String>,
+    /// Hosts that it contacts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub network: Vec<String>,
+    /// It acts beyond the session's environment.
+    #[serde(skip_serializing_if = "is_default")]
+    pub external: bool,
+    /// It touches something that paths do not name, so it overlaps no other call.
+    #[serde(skip_serializing_if = "is_default")]
+    pub exclusive: bool,
+    /// Running it twice does no harm.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replayable: bool,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CallStatus {
+    /// It ran and succeeded.
+    Ok,
+    /// It was invalid, or ran and failed.
+    Error,
+    /// A policy or a person refused it.
+    Denied,
+    /// It was stopped while it ran.
+    Cancelled,
+    /// It never began.
+    NotStarted,
+    /// It began, and nobody saw it end.
+    OutcomeUnknown,
+}
+
+/// A call's result, as the model sees it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallResult {
+    /// How it ended.
+    pub status: CallStatus,
+    /// What it returned.
+    pub content: Vec<Content>,
+}
+
+/// One entry of the conversation.
+///
+/// A reply holds its own results, so no log can yield a result without a call, two results for one
+/// call, or a message between the two.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Item {
+    /// What was said to the model between two requests.
+    User {
+        /// The pieces, in order.
+        content: Vec<Content>,
+    },
+    /// A reply and the results of its calls.
+    Step {
+        /// What the model said.
+        reply: Reply,
+        /// One slot for each of the reply's calls, empty while that call is open.
+        results: Vec<Option<CallResult>>,
+    },
+}
+
+/// A tool, as a model is told of it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    /// What it is called by.
+    pub name: String,
+    /// What it does and when to use it.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+}
+
+/// A model and how to talk to it. It never holds a key.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ModelProfile {
+    /// The codec, such as `chat`.
+    pub api: String,
+    /// Where it is served.
+    pub base_url: String,
+    /// Its name there.
+    pub model: String,
+    /// Its window in tokens, if known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub context_window: Option<u64>,
+    /// The codec's settings that shape a request.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Map<String, Value>,
+}
+
+impl ModelProfile {
+    /// Identifies who issued a [`Raw`] form.
+    pub fn origin(&self) -> String {
+        let mut hash = Hash::of(format!("{}\n{}\n{}", self.api, self.base_url, self.model)).to_string();
+        hash.truncate(12);
+        hash
+    }
+}
+
+/// The settings of one request, which may change without disturbing the prompt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RequestSettings {
+    /// Asks the provider for a reply that matches this JSON Schema, and for no calls.
+    #[serde(skip_serializing_if = "is_default")]
+    pub output_schema: Option<Value>,
+}
+
+/// What a turn must deliver besides an answer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TurnOptions {
+    /// The answer must be JSON that matches this JSON Schema.
+    #[serde(skip_serializing_if = "is_default")]
+    pub output_schema: Option<Value>,
+    /// This command must succeed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub verify: Option<String>,
+}
+
+/// How a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// Nothing more is owed.
+    Done,
+    /// The work or its check failed.
+    Failed,
+    /// A cap stopped it.
+    Limit,
+    /// The provider could not be used.
+    Provider,
+    /// It was interrupted.
+    Interrupted,
+}
+
+/// A process that outlives the call that started it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// Its number.
+    pub id: u32,
+    /// The command that started it.
+    pub command: String,
+}
+
+/// The files that changed during a turn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ChangedFiles {
+    /// Created, changed or removed; relative to the project where they lie inside it.
+    pub paths: Vec<String>,
+    /// There may be more: the project is too large to compare, or the environment was lost.
+    pub partial: bool,
+}

@@ -1,0 +1,21 @@
+//! What hames writes down and what it answers to: the log's events and the method table.
+//!
+//! Interfaces depend on this crate alone. It holds data and pure functions, and does no I/O.
+
+mod client;
+mod event;
+mod hash;
+mod item;
+pub mod methods;
+mod payload;
+
+pub use client::{Client, Delta, ErrorCode, Method, Notification, RpcError};
+pub use event::{Actor, Event, EventError, FORMAT, Head};
+pub use hash::Hash;
+pub use item::*;
+pub use payload::*;
+
+/// For `skip_serializing_if`: a field at its default is left out of the log.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,327 @@
+//! What each type of event says. docs/log-format.md lists them for readers of the log.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::item::*;
+use crate::{Actor, Hash, is_default};
+
+/// An event type and its payload.
+pub trait Kind {
+    /// The event's `type`.
+    const KIND: &'static str;
+}
+
+macro_rules! payloads {
+    ($($kind:literal => $name:ident,)*) => {
+        /// The payload of any event that this version knows.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Payload {
+            $(#[doc = concat!("`", $kind, "`")] $name($name),)*
+        }
+
+        $(
+            impl Kind for $name {
+                const KIND: &'static str = $kind;
+            }
+
+            impl From<$name> for Payload {
+                fn from(payload: $name) -> Self {
+                    Self::$name(payload)
+                }
+            }
+        )*
+
+        impl Payload {
+            /// Every event type that this version writes.
+            pub const KINDS: &[&str] = &[$($kind),*];
+
+            /// The event's `type`.
+            pub fn kind(&self) -> &'static str {
+                match self { $(Self::$name(_) => $kind,)* }
+            }
+
+            pub(crate) fn to_raw(&self) -> serde_json::Result<Box<RawValue>> {
+                match self { $(Self::$name(payload) => to_raw_value(payload),)* }
+            }
+
+            pub(crate) fn from_raw(kind: &str, data: &RawValue) -> serde_json::Result<Option<Self>> {
+                Ok(match kind {
+                    $($kind => Some(Self::$name(serde_json::from_str(data.get())?)),)*
+                    _ => None,
+                })
+            }
+        }
+    };
+}
+
+payloads! {
+    "session.created" => SessionCreated,
+    "session.moved" => SessionMoved,
+    "model.set" => ModelProfile,
+    "prompt.set" => Prompt,
+    "context.added" => ContextAdded,
+    "input.added" => Input,
+    "input.taken" => InputTaken,
+    "turn.started" => TurnStarted,
+    "turn.ended" => TurnEnded,
+    "request.started" => RequestStarted,
+    "request.failed" => RequestFailed,
+    "request.finished" => RequestFinished,
+    "call.made" => CallMade,
+    "approval.requested" => ApprovalRequested,
+    "approval.answered" => ApprovalAnswered,
+    "tool.started" => ToolStarted,
+    "tool.output" => ToolOutput,
+    "tool.finished" => ToolFinished,
+    "state.set" => StateSet,
+    "history.repaired" => HistoryRepaired,
+    "history.compacted" => HistoryCompacted,
+}
+
+/// Values that parts keep in the log, by key. `null` removes a key.
+pub type Values = BTreeMap<String, Value>;
+
+/// The log's header, always its first event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionCreated {
+    /// The log format.
+    pub format: u32,
+    /// The session.
+    pub id: SessionId,
+    /// Where it works.
+    pub folder: PathBuf,
+    /// What it was forked from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<Parent>,
+}
+
+/// The event of another session at which a fork begins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    /// The other session.
+    pub id: SessionId,
+    /// The last event that the fork inherits.
+    pub seq: u64,
+    /// That event's hash.
+    pub hash: Hash,
+}
+
+/// The session works in another folder from now on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SessionMoved {
+    /// The new folder.
+    pub folder: PathBuf,
+}
+
+/// What every request of the session begins with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Prompt {
+    /// The system prompt.
+    pub system: String,
+    /// The listed tools.
+    pub tools: Vec<ToolSpec>,
+}
+
+/// A fragment enters the conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContextAdded {
+    /// The fragment.
+    pub fragment: Fragment,
+    /// It asks the model for a reply. Otherwise it is standing context, sent again only when it changes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wakes: bool,
+}
+
+/// Something waits in the inbox.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    /// Its number in the session.
+    pub id: u64,
+    /// When it reaches the model.
+    pub kind: InputKind,
+    /// What it says.
+    pub content: Vec<Content>,
+}
+
+/// Inputs move from the inbox into the conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputTaken {
+    /// Their numbers.
+    pub inputs: Vec<u64>,
+}
+
+/// A turn begins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnStarted {
+    /// Its number in the session.
+    pub turn: u64,
+    /// What it must deliver.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: TurnOptions,
+}
+
+/// A turn ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnEnded {
+    /// Its number in the session.
+    pub turn: u64,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// The final answer.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answer: String,
+    /// Why it is not done, and what to do about it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    /// The requests that it completed.
+    pub steps: u64,
+    /// The tokens that it used.
+    pub usage: Usage,
+    /// The files that changed while it ran.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changed: ChangedFiles,
+}
+
+/// A request is about to be sent. Its messages are the conversation up to this event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RequestStarted {
+    /// Its number in the session. Every attempt has its own.
+    pub request: u64,
+    /// Its settings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: RequestSettings,
+    /// Set for a side request, which is sent in place of the conversation and stays out of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aside: Option<Aside>,
+}
+
+/// A side request, such as for a summary.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aside {
+    /// What it is for.
+    pub role: String,
+    /// Its messages.
+    pub items: Vec<Item>,
+}
+
+/// An attempt failed. Nothing of it enters the conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestFailed {
+    /// The request.
+    pub request: u64,
+    /// What went wrong.
+    pub error: String,
+    /// The wait before the next attempt, if there will be one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_in_ms: Option<u64>,
+}
+
+/// The model replied.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestFinished {
+    /// The request.
+    pub request: u64,
+    /// What it said.
+    pub reply: Reply,
+    /// What that took.
+    pub usage: Usage,
+}
+
+/// Someone other than the model makes a call. It stays out of the conversation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CallMade {
+    /// The call.
+    pub call: Call,
+    /// On whose word it is made.
+    pub caller: Actor,
+}
+
+/// A call is parked until a person answers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalRequested {
+    /// The call.
+    pub call: CallId,
+    /// The tool that would run.
+    pub tool: String,
+    /// What it would do. An answer covers these effects and no others.
+    pub effects: Effects,
+    /// Why it needs approval.
+    pub reason: String,
+}
+
+/// A person answered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApprovalAnswered {
+    /// The call.
+    pub call: CallId,
+    /// Whether it may run.
+    pub allow: bool,
+    /// The person's words, for the model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: String,
+}
+
+/// A call is about to run. This event is durable before the call has any effect.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolStarted {
+    /// The call.
+    pub call: CallId,
+    /// The tool that runs.
+    pub tool: String,
+    /// What it may do.
+    pub effects: Effects,
+    /// The policy or person that allowed it.
+    pub allowed_by: String,
+}
+
+/// A running call printed something.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolOutput {
+    /// The call.
+    pub call: CallId,
+    /// What it printed since the last such event, capped.
+    pub text: String,
+}
+
+/// A call is closed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolFinished {
+    /// The call.
+    pub call: CallId,
+    /// Its result.
+    #[serde(flatten)]
+    pub result: CallResult,
+    /// Values that the tool keeps, such as the todo list.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub values: Values,
+}
+
+/// A part keeps values.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StateSet {
+    /// The values.
+    pub values: Values,
+}
+
+/// Pictures that the provider refused are replaced by a note. This breaks the prompt's prefix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryRepaired {
+    /// The provider's complaint.
+    pub cause: String,
+    /// The pictures' blobs.
+    pub images: Vec<Hash>,
+}
+
+/// The conversation is replaced by a shorter one. This breaks the prompt's prefix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryCompacted {
+    /// Why.
+    pub cause: String,
+    /// The whole state after the replacement, so that a reader can start at this event.
+    pub state: Value,
+}

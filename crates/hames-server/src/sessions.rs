@@ -1,0 +1,144 @@
+//! The sessions that this process has open.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use hames_kernel::parts::{Parts, Store, StoreError};
+use hames_kernel::{Opening, Session, SessionError};
+use hames_protocol::methods::{CloseResponse, FindParams, OpenResponse, ResumeParams, Setup};
+use hames_protocol::{ErrorCode, ModelProfile, RpcError, SessionId};
+use parking_lot::Mutex;
+
+/// Resolves a client's configuration into parts.
+pub trait Composer: Send + Sync {
+    /// `logged` is the model that a resumed session last used. An error says what to change.
+    fn compose(&self, setup: &Setup, logged: Option<&ModelProfile>) -> Result<Composed, String>;
+}
+
+/// A session's parts.
+pub struct Composed {
+    /// The parts.
+    pub parts: Parts,
+    /// What the person should know about them.
+    pub notices: Vec<String>,
+}
+
+/// Holds sessions for any number of connections.
+pub struct Server {
+    pub(crate) store: Arc<dyn Store>,
+    composer: Box<dyn Composer>,
+    open: Mutex<HashMap<SessionId, Arc<Session>>>,
+}
+
+pub(crate) fn store_error(error: StoreError) -> RpcError {
+    let code = match error {
+        StoreError::NotFound(_) => ErrorCode::NotFound,
+        StoreError::Locked(_) => ErrorCode::Busy,
+        _ => ErrorCode::Failed,
+    };
+    RpcError::new(code, error)
+}
+
+pub(crate) fn session_error(error: SessionError) -> RpcError {
+    match error {
+        SessionError::Busy => RpcError::new(ErrorCode::Busy, error),
+        SessionError::Invalid(message) => invalid(message),
+        SessionError::Store(error) => store_error(error),
+    }
+}
+
+pub(crate) fn invalid(message: impl ToString) -> RpcError {
+    RpcError::new(ErrorCode::Invalid, message)
+}
+
+impl Server {
+    /// A server with no session open.
+    pub fn new(store: Arc<dyn Store>, composer: Box<dyn Composer>) -> Arc<Self> {
+        Arc::new(Self { store, composer, open: Mutex::default() })
+    }
+
+    pub(crate) fn session(&self, id: &SessionId) -> Result<Arc<Session>, RpcError> {
+        let closed = || {
+            RpcError::new(
+                ErrorCode::NotFound,
+                format!("session {id} is not open; open it with session/resume"),
+            )
+        };
+        self.open.lock().get(id).cloned().ok_or_else(closed)
+    }
+
+    pub(crate) async fn create(&self, setup: Setup) -> Result<OpenResponse, RpcError> {
+        // First, so that a wrong setting leaves no empty session behind.
+        let composed = self.composer.compose(&setup, None).map_err(invalid)?;
+        self.open(Opening::create(self.store.clone()).await.map_err(store_error)?, composed).await
+    }
+
+    pub(crate) async fn resume(
+        &self,
+        ResumeParams { session, mut setup, relocate }: ResumeParams,
+    ) -> Result<OpenResponse, RpcError> {
+        let mut opening = Opening::resume(self.store.clone(), session).await.map_err(store_error)?;
+        let own = opening.state().folder.clone();
+        if !relocate && own.is_dir() {
+            setup.folder = own;
+        } else if !relocate && opening.seq() > 0 {
+            opening.notices.push(format!(
+                "the session's folder {} is gone, so it goes on in {}; -C chooses another",
+                own.display(),
+                setup.folder.display()
+            ));
+        }
+        match self.composer.compose(&setup, opening.state().model.as_ref()) {
+            Ok(composed) => self.open(opening, composed).await,
+            Err(message) => {
+                opening.abandon().await;
+                Err(invalid(message))
+            }
+        }
+    }
+
+    async fn open(
+        &self,
+        mut opening: Opening,
+        Composed { parts, mut notices }: Composed,
+    ) -> Result<OpenResponse, RpcError> {
+        notices.append(&mut opening.notices);
+        let (seq, folder, model) = (opening.seq(), parts.folder.clone(), parts.model.profile().model.clone());
+        let open_calls = opening.state().open_calls();
+        let session = opening.open(parts).await.map_err(store_error)?;
+        self.open.lock().insert(session.id().clone(), session.clone());
+        Ok(OpenResponse { session: session.id().clone(), seq, folder, model, open_calls, notices })
+    }
+
+    pub(crate) async fn close(&self, id: &SessionId) -> CloseResponse {
+        let session = self.open.lock().remove(id);
+        match session {
+            Some(session) => CloseResponse { stopped_jobs: session.close().await },
+            None => CloseResponse::default(),
+        }
+    }
+
+    pub(crate) async fn find(&self, params: FindParams) -> Result<SessionId, RpcError> {
+        match params {
+            FindParams::Latest(folder) => {
+                self.store.latest(&folder).await.map_err(store_error)?.ok_or_else(|| {
+                    let message = format!(
+                        "no session has worked in {}; `hames sessions list --all` shows others, for --resume",
+                        folder.display()
+                    );
+                    RpcError::new(ErrorCode::NotFound, message)
+                })
+            }
+            FindParams::Id(prefix) => {
+                match &self.store.find(&prefix.trim().to_lowercase()).await.map_err(store_error)?[..] {
+                    [only] if !prefix.trim().is_empty() => Ok(only.clone()),
+                    [] | [_] => Err(store_error(StoreError::NotFound(format!("{prefix:?}")))),
+                    several => Err(invalid(format!(
+                        "{} sessions start with {prefix:?}; give more of the id",
+                        several.len()
+                    ))),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! Where sessions are kept: one JSONL log each, their blobs, and a disposable index.
+
+mod blobs;
+pub mod bundle;
+mod files;
+mod index;
+mod jsonl;
+mod memory;
+mod reader;
+mod summary;
+mod writer;
+
+pub use jsonl::JsonlStore;
+pub use memory::MemoryStore;

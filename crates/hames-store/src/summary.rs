@@ -1,0 +1,52 @@
+//! What lists and searches make of events.
+
+use hames_protocol::methods::SessionSummary;
+use hames_protocol::{Content, Event, Payload, SessionId};
+
+const TITLE_CHARS: usize = 100;
+const EXCERPT_BYTES: usize = 160;
+
+pub fn empty(session: &SessionId) -> SessionSummary {
+    SessionSummary {
+        session: session.clone(),
+        folder: Default::default(),
+        title: String::new(),
+        updated: 0,
+        events: 0,
+    }
+}
+
+/// Folds `event` into `summary`, and returns its searchable text.
+pub fn absorb(summary: &mut SessionSummary, event: &Event) -> Option<String> {
+    (summary.updated, summary.events) = (summary.updated.max(event.time), summary.events.max(event.seq));
+    match event.payload().ok()?? {
+        Payload::SessionCreated(created) => summary.folder = created.folder,
+        Payload::SessionMoved(moved) => summary.folder = moved.folder,
+        Payload::Input(input) => {
+            let text = Content::join(&input.content);
+            if summary.title.is_empty() {
+                summary.title =
+                    text.trim().lines().next().unwrap_or_default().chars().take(TITLE_CHARS).collect();
+            }
+            return Some(text);
+        }
+        Payload::RequestFinished(finished) => {
+            let calls = finished.reply.calls.iter().map(|call| format!("\n{} {}", call.name, call.arguments));
+            return Some(finished.reply.text.clone() + &calls.collect::<String>());
+        }
+        Payload::ToolFinished(finished) => return Some(Content::join(&finished.result.content)),
+        _ => {}
+    }
+    None
+}
+
+/// One line of `text` around the first word of `query`.
+pub fn excerpt(text: &str, query: &str) -> String {
+    let word = query.split_whitespace().next().unwrap_or_default().to_ascii_lowercase();
+    let at = text.to_ascii_lowercase().find(&word).unwrap_or(0);
+    let start = text.floor_char_boundary(at.saturating_sub(EXCERPT_BYTES / 3));
+    text[start..text.ceil_char_boundary(start + EXCERPT_BYTES)]
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+}

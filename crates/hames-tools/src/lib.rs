@@ -1,0 +1,34 @@
+//! The built-in tools. They reach files and processes only through the session's `Env`.
+//!
+//! Their errors are written for a weak model: each says what a second try needs.
+
+mod apply_patch;
+mod discovery;
+mod edit;
+mod job;
+mod paths;
+mod read;
+mod search;
+mod seen;
+mod shell;
+mod text;
+mod todo;
+mod write;
+
+pub use apply_patch::ApplyPatch;
+pub use discovery::{ToolCall, ToolSearch};
+pub use edit::Edit;
+use hames_kernel::parts::ToolError;
+use hames_protocol::Content;
+pub use job::JobControl;
+pub use read::Read;
+pub use search::{Glob, Grep};
+pub use shell::Shell;
+pub use todo::Todo;
+pub use write::Write;
+
+type Output = Result<Vec<Content>, ToolError>;
+
+fn said(text: impl Into<String>) -> Output {
+    Ok(vec![Content::text(text)])
+}

@@ -1,0 +1,158 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use hames_kernel::CallContext;
+use hames_kernel::parts::{Command, EnvError, ToolError, TypedTool};
+use hames_protocol::{CallStatus, Effects};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::job::{MAX_SECONDS, Until, Watch};
+use crate::{Output, paths, seen};
+
+/// Long enough to see a job fail at its start, or show its first prompt.
+const FIRST_LOOK: Duration = Duration::from_secs(1);
+/// What programs say when they wanted a person.
+const WANTS_TERMINAL: &[&str] = &["/dev/tty", "not a tty", "terminal", "editor", "eoferror", "askpass"];
+/// Programs that, given no argument, only wait for input.
+const WANTS_INPUT: &[&str] = &["cat", "read", "bash", "sh", "python", "python3", "node", "irb", "sqlite3"];
+
+/// Runs a command. Its fields are the settings of its row.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Shell {
+    /// Seconds, for a call that names no timeout.
+    timeout: u64,
+}
+
+impl Default for Shell {
+    fn default() -> Self {
+        Self { timeout: 120 }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Args {
+    #[serde(alias = "cmd")]
+    command: String,
+    /// Seconds, for a slow command
+    timeout: Option<u64>,
+    /// Keep it running as a job, such as a server
+    #[serde(default, alias = "run_in_background")]
+    background: bool,
+    /// A job on a terminal that you can type into
+    #[serde(default)]
+    interactive: bool,
+    /// Where to run this one command. `cd` does as well, so the model is not told of it.
+    #[serde(alias = "cwd")]
+    #[schemars(skip)]
+    workdir: Option<String>,
+    /// Some models are trained to send this.
+    #[serde(rename = "description")]
+    #[schemars(skip)]
+    _description: Option<String>,
+}
+
+#[async_trait]
+impl TypedTool for Shell {
+    type Args = Args;
+    const NAME: &'static str = "shell";
+    const DESCRIPTION: &'static str = include_str!("descriptions/shell.md");
+
+    async fn effects(&self, args: &Args, _: &CallContext) -> Result<Effects, ToolError> {
+        if args.command.trim().is_empty() || args.command.contains('\0') {
+            return Err(ToolError::new(
+                r#"The command is empty or holds a NUL. Try again with one such as {"command": "ls"}."#,
+            ));
+        }
+        Ok(Effects { runs: vec![args.command.clone()], ..Effects::default() })
+    }
+
+    async fn run(&self, args: Args, call: &CallContext) -> Output {
+        let own_files = seen::named_in(call, &args.command).await;
+        let mut notes = Vec::new();
+        let (job, folder) = start(&args, call).await?;
+        let mut watch = Watch::new(call, job);
+        let is_job = args.background || args.interactive;
+        let seconds = args.timeout.filter(|seconds| *seconds > 0).unwrap_or(self.timeout).min(MAX_SECONDS);
+        if is_job {
+            watch.follow(Until::Quiet, FIRST_LOOK).await?;
+        } else {
+            watch.follow(Until::ShellExits, Duration::from_secs(seconds)).await?;
+        }
+
+        let status = match watch.exit.clone() {
+            _ if watch.cancelled => {
+                watch.kill().await?;
+                notes.push(
+                    "Cancelled: its processes were ended, and it may have done part of its work".into(),
+                );
+                CallStatus::Cancelled
+            }
+            None if is_job => CallStatus::Ok,
+            None => {
+                watch.kill().await?;
+                notes.push(format!(r#"Timed out after {seconds} s, and all its processes were ended. If it needs longer, pass a larger "timeout" or "background": true"#));
+                CallStatus::Error
+            }
+            Some(exit) => {
+                let text = watch.text().to_lowercase();
+                if exit.code != 0 || text.is_empty() {
+                    notes.push(format!(
+                        "Exit code {}{}",
+                        exit.code,
+                        if text.is_empty() { ", no output" } else { "" }
+                    ));
+                }
+                let last_words = &text[text.ceil_char_boundary(text.len().saturating_sub(400))..];
+                let wanted_person =
+                    exit.code != 0 && WANTS_TERMINAL.iter().any(|sign| last_words.contains(sign));
+                if !args.interactive && (wanted_person || WANTS_INPUT.contains(&args.command.trim())) {
+                    notes.push(r#"There is no input, terminal or editor here. Give the answer as a flag or through a pipe, or pass "interactive": true"#.into());
+                }
+                if let Some(next) =
+                    exit.folder.filter(|next| *next != folder && !is_job && args.workdir.is_none())
+                {
+                    paths::set_working_folder(call, &next);
+                    notes.push(format!("Commands and relative paths now start in {}", place(call, &next)));
+                }
+                if exit.code == 0 { CallStatus::Ok } else { CallStatus::Error }
+            }
+        };
+        seen::refresh(call, own_files).await;
+        watch.report(status, notes)
+    }
+}
+
+/// Returns the job and the folder that it started in.
+async fn start(args: &Args, call: &CallContext) -> Result<(u32, PathBuf), ToolError> {
+    let folder = paths::absolute(call, args.workdir.as_deref().unwrap_or("."))?.components().collect();
+    let command = Command {
+        text: args.command.clone(),
+        folder,
+        terminal: args.interactive,
+        output_limit: call.output_limit(),
+    };
+    match call.env().spawn(command.clone()).await {
+        // The command was meant for the folder that is gone, and `rm -r *` must not run in another.
+        Err(EnvError::NoFolder(gone)) if args.workdir.is_none() && gone != call.project() => {
+            paths::set_working_folder(call, call.project());
+            Err(ToolError::new(format!(
+                "The command did not run: its working folder, {}, no longer exists. Commands and relative paths now start in the project root. \
+                 Send the command again if it is right there.",
+                place(call, &gone)
+            )))
+        }
+        started => Ok((started?, command.folder)),
+    }
+}
+
+fn place(call: &CallContext, folder: &Path) -> String {
+    match folder.strip_prefix(call.project()) {
+        Ok(inside) if inside.as_os_str().is_empty() => "the project root".into(),
+        Ok(inside) => format!("{}/", inside.display()),
+        Err(_) => folder.display().to_string(),
+    }
+}

@@ -1,0 +1,103 @@
+//! The built-in parts, registered as anyone else's would be, and the rows that use them by default.
+
+use std::sync::Arc;
+
+use hames_agent::{DefaultDriver, Environment, Instructions, SystemPrompt};
+use hames_env::{HelperEnv, Launch};
+use hames_kernel::Exposure::{self, Deferred, Direct};
+use hames_kernel::parts::Tool;
+use hames_policy::ModePolicy;
+use hames_store::{JsonlStore, MemoryStore};
+use hames_tools as tools;
+
+use crate::{HELPER_COMMAND, Part, Row, Runtime, Wiring, credentials};
+
+/// Each default row's id and implementation, in the order in which parts are used.
+pub const ROWS: &[(&str, &str)] = &[
+    ("store", "jsonl"),
+    ("env", "local"),
+    ("model", "chat"),
+    ("driver", "default"),
+    ("context.prompt", "prompt"),
+    ("context.environment", "environment"),
+    ("context.instructions", "instructions"),
+    ("context.mode", "mode-notice"),
+    ("policy.mode", "mode"),
+    ("tool.shell", "shell"),
+    ("tool.read", "read"),
+    ("tool.write", "write"),
+    ("tool.edit", "edit"),
+    ("tool.grep", "grep"),
+    ("tool.glob", "glob"),
+    ("tool.todo", "todo"),
+    ("tool.apply_patch", "apply_patch"),
+    ("tool.job", "job"),
+    ("tool.tool_search", "tool_search"),
+    ("tool.tool_call", "tool_call"),
+];
+
+/// How a tool is shown to the model unless its row says otherwise.
+pub fn exposure(id: &str) -> Exposure {
+    match id {
+        "tool.apply_patch" | "tool.job" => Deferred,
+        _ => Direct,
+    }
+}
+
+pub fn register(runtime: Runtime) -> Runtime {
+    let mode = |wiring: &Wiring| {
+        Arc::new(ModePolicy { mode: wiring.settings.mode, writable: wiring.writable.clone() })
+    };
+    runtime
+        .with(
+            "jsonl",
+            plain(|wiring| Part::Store(Arc::new(JsonlStore::new(wiring.host.data_folder.clone())))),
+        )
+        .with("memory", plain(|_| Part::Store(Arc::<MemoryStore>::default())))
+        .with("local", plain(local_env))
+        .with("chat", |row, wiring| {
+            Ok(Part::Model(hames_models::chat(
+                wiring.profile()?,
+                row.settings()?,
+                credentials::access(&wiring.setup.env),
+            )?))
+        })
+        .with("default", |row, _| Ok(Part::Driver(Arc::new(row.settings::<DefaultDriver>()?))))
+        .with("prompt", |row, _| Ok(Part::Context(Arc::new(row.settings::<SystemPrompt>()?))))
+        .with("environment", plain(|_| Part::Context(Arc::new(Environment))))
+        .with("instructions", plain(|_| Part::Context(Arc::new(Instructions))))
+        .with("mode-notice", plain(move |wiring| Part::Context(mode(wiring))))
+        .with("mode", plain(move |wiring| Part::Policy(mode(wiring))))
+        .with("shell", |row, _| Ok(Part::Tool(Arc::new(row.settings::<tools::Shell>()?))))
+        .with("read", tool(tools::Read))
+        .with("write", tool(tools::Write))
+        .with("edit", tool(tools::Edit))
+        .with("grep", tool(tools::Grep))
+        .with("glob", tool(tools::Glob))
+        .with("todo", tool(tools::Todo))
+        .with("apply_patch", tool(tools::ApplyPatch))
+        .with("job", tool(tools::JobControl))
+        .with("tool_search", tool(tools::ToolSearch))
+        .with("tool_call", tool(tools::ToolCall))
+}
+
+/// A factory for a part that has no settings.
+fn plain(build: impl Fn(&Wiring) -> Part) -> impl Fn(&Row, &Wiring) -> Result<Part, String> {
+    move |row, wiring| row.no_settings().map(|()| build(wiring))
+}
+
+fn tool(tool: impl Tool + 'static) -> impl Fn(&Row, &Wiring) -> Result<Part, String> {
+    let tool = Arc::new(tool);
+    plain(move |_| Part::Tool(tool.clone()))
+}
+
+fn local_env(wiring: &Wiring) -> Part {
+    let (program, project) = (wiring.host.binary.clone(), wiring.project.clone());
+    let variables = credentials::without_provider_keys(&wiring.setup.env);
+    Part::Env(Arc::new(HelperEnv::new(Launch {
+        program,
+        arguments: vec![HELPER_COMMAND.into()],
+        variables,
+        project,
+    })))
+}

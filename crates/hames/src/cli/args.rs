@@ -1,0 +1,171 @@
+//! Flags and subcommands. Their doc comments are the help text.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+/// A coding agent that survives crashes without repeating a side effect
+#[derive(Parser)]
+#[command(name = "hames", version, max_term_width = 110, after_help = "Start with: hames exec \"your task\"")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Carry out a task unattended: progress on stderr, the answer on stdout
+    #[command(after_help = "Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a cap, \
+                            4 provider or authentication, 128 + signal")]
+    Exec(Box<ExecArgs>),
+    /// List, show, search, fork, export, import or delete sessions
+    Sessions(SessionsArgs),
+    #[command(name = hames::HELPER_COMMAND, hide = true)]
+    Helper { project: PathBuf, token: String },
+}
+
+#[derive(Args)]
+pub struct ExecArgs {
+    /// The task. Piped text is added to it; `-` waits for standard input however long it takes
+    pub prompt: Option<String>,
+    /// Print events as JSON lines on stdout, ending with `run.ended`
+    #[arg(long)]
+    pub json: bool,
+    /// Go on with this folder's latest session
+    #[arg(long = "continue", conflicts_with = "resume")]
+    pub latest: bool,
+    /// Go on with this session; the start of its id is enough
+    #[arg(long, value_name = "ID")]
+    pub resume: Option<String>,
+    /// Attach a PNG, JPEG, GIF or WebP image; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub image: Vec<PathBuf>,
+    /// The answer must be JSON that fits the JSON Schema in this file
+    #[arg(long, value_name = "FILE")]
+    pub output_schema: Option<PathBuf>,
+    /// The task is done only when this command succeeds; the agent is shown a failure and tries again
+    #[arg(long, value_name = "COMMAND")]
+    pub verify: Option<String>,
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Model and limits")]
+pub struct AgentArgs {
+    /// The model's name at its endpoint [env: HAMES_MODEL]
+    #[arg(long, value_name = "NAME")]
+    pub model: Option<String>,
+    /// The endpoint, usually ending in /v1; its key is read from HAMES_API_KEY [env: HAMES_BASE_URL]
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// The API that the endpoint speaks [default: chat]
+    #[arg(long, value_parser = ["chat"])]
+    pub api: Option<String>,
+    /// The model's window
+    #[arg(long, value_name = "TOKENS")]
+    pub context_window: Option<u64>,
+    /// plan only reads; ask confirms each change; auto asks to write outside the project; full never asks.
+    /// In exec, what would ask is denied [default: auto]
+    #[arg(long, value_parser = ["plan", "ask", "auto", "full"])]
+    pub mode: Option<String>,
+    /// Stop after this many model requests [default: 1000]
+    #[arg(long, value_name = "N")]
+    pub max_steps: Option<u64>,
+    /// Stop after this long: seconds, or such as 45m or 1h30m [default: 8h]
+    #[arg(long, value_name = "TIME")]
+    pub max_time: Option<String>,
+    /// Let the agent write in this folder too; may be repeated
+    #[arg(long, value_name = "DIR")]
+    pub add_dir: Vec<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Configuration")]
+pub struct ConfigArgs {
+    /// Work in this folder
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    pub folder: Option<PathBuf>,
+    /// Apply this TOML file after your own configuration; may be repeated
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Vec<PathBuf>,
+    /// Set a configuration key, after all else; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", global = true)]
+    pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct SessionsArgs {
+    #[command(subcommand)]
+    pub command: SessionsCommand,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+#[derive(Subcommand)]
+pub enum SessionsCommand {
+    /// List the sessions in and below this folder, the latest first
+    List {
+        /// List those of every folder
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        rows: Rows,
+    },
+    /// Print a session's conversation
+    Show {
+        /// The session; by default, this folder's latest
+        id: Option<String>,
+        /// Print the log's events as JSON lines
+        #[arg(long)]
+        json: bool,
+        /// Keep printing until the running turn ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Find the messages, calls and results that hold all of these words, in every session
+    Search {
+        #[arg(required = true)]
+        words: Vec<String>,
+        #[command(flatten)]
+        rows: Rows,
+    },
+    /// Copy a session, and print the copy's id
+    Fork {
+        /// The session; by default, this folder's latest
+        id: Option<String>,
+        /// The last event to keep, as `show --json` numbers them
+        #[arg(long, value_name = "SEQ")]
+        at: Option<u64>,
+    },
+    /// Write a session and its images as one file
+    Export {
+        /// The session; by default, this folder's latest
+        id: Option<String>,
+        /// Write to this new file instead of stdout
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Read an exported session, check its hash chain, and print its id
+    Import {
+        /// The export, or `-` for standard input
+        file: PathBuf,
+    },
+    /// Delete sessions for good
+    Delete {
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Rows {
+    /// Print at most this many
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    pub limit: u32,
+    /// Print a JSON array
+    #[arg(long)]
+    pub json: bool,
+}

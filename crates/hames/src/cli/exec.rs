@@ -1,0 +1,228 @@
+//! `hames exec`: one turn, with nobody there to ask.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::Path;
+use std::pin::pin;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hames::protocol::methods::*;
+use hames::protocol::{Client, InputKind, Notification, Outcome, SessionId, TurnEnded, TurnOptions};
+use hames_agent::AnswerSchema;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::args::ExecArgs;
+use super::piped::{Piped, SILENCE};
+use super::report::Report;
+use super::{Failure, exit, host};
+
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+pub async fn run(args: ExecArgs) -> Result<(), Failure> {
+    let mut report = Report::new(args.json);
+    let result = carry_out(args, &mut report).await;
+    report.finish(result)
+}
+
+async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
+    let mut signals = Signals::listen().map_err(Failure::failed)?;
+    let setup = host::setup(&args.config, &args.agent)?;
+    let runtime = host::runtime(&setup)?;
+    let store = runtime.store(&setup)?;
+    let client = &*runtime.connect(store);
+    let options = TurnOptions {
+        output_schema: args.output_schema.as_deref().map(schema).transpose()?,
+        verify: args.verify.clone(),
+    };
+    let images = args.image.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
+
+    let wanted = args
+        .resume
+        .clone()
+        .map(FindParams::Id)
+        .or(args.latest.then(|| FindParams::Latest(setup.folder.clone())));
+    let resumes = wanted.is_some();
+    let opened = match wanted {
+        Some(wanted) => {
+            client
+                .call(ResumeParams {
+                    session: client.call(wanted).await?,
+                    setup,
+                    relocate: args.config.folder.is_some(),
+                })
+                .await?
+        }
+        None => client.call(CreateParams { setup }).await?,
+    };
+    let session = &opened.session;
+    client.call(SubscribeParams { session: session.clone(), after: opened.seq }).await?;
+
+    let mut piped = Piped::open(args.prompt.as_deref() == Some("-"));
+    let started = async {
+        let texts = prompt(args.prompt, resumes, &mut piped, report).await?;
+        let content = texts.into_iter().map(|text| InputContent::Text { text }).chain(images).collect();
+        Ok(client.call(StartParams { session: session.clone(), content, options }).await?)
+    };
+    let started = tokio::select! {
+        started = started => started,
+        failure = signals.next() => Err(failure),
+    };
+    if let Err(failure) = started {
+        client.call(CloseParams { session: session.clone() }).await?;
+        if !resumes {
+            client.call(DeleteParams { session: session.clone() }).await?;
+        }
+        return Err(failure);
+    }
+
+    report.opened(&opened);
+    let (ended, signal) = follow(client, session, &mut piped, &mut signals, report).await?;
+    let stopped_jobs = client.call(CloseParams { session: session.clone() }).await?.stopped_jobs;
+    while let Some(notification) = client.notification().await
+        && show(notification, report)
+    {}
+    let code = match ended.outcome {
+        Outcome::Done => exit::DONE,
+        Outcome::Failed | Outcome::Interrupted => exit::FAILED,
+        Outcome::Limit => exit::LIMIT,
+        Outcome::Provider => exit::PROVIDER,
+    };
+    let failure = signal.or(ended.error.clone().map(|message| Failure { code, message }));
+    report.ended(ended, stopped_jobs);
+    failure.map_or(Ok(()), Err)
+}
+
+/// Reports the turn until it ends. Also returns the signal that interrupted it, if one did.
+async fn follow(
+    client: &dyn Client,
+    session: &SessionId,
+    piped: &mut Piped,
+    signals: &mut Signals,
+    report: &mut Report,
+) -> Result<(TurnEnded, Option<Failure>), Failure> {
+    let (mut ended, mut signal) = (pin!(client.call(WaitParams { session: session.clone() })), None);
+    loop {
+        tokio::select! {
+            ended = &mut ended => return Ok((ended?, signal)),
+            Some(notification) = client.notification() => drop(show(notification, report)),
+            text = piped.later(), if !piped.ended => {
+                let steered = async {
+                    let content = Vec::from_iter(Some(text?).filter(|text| !text.trim().is_empty()).map(|text| InputContent::Text { text }));
+                    if !content.is_empty() {
+                        client.call(InputParams { session: session.clone(), kind: InputKind::Steer, content }).await?;
+                    }
+                    Ok::<_, Failure>(())
+                };
+                if let Err(failure) = steered.await {
+                    report.notice(&format!("late input is left out: {}", failure.message));
+                }
+            }
+            failure = signals.next() => {
+                // After a second signal, the helper is left to clean up as it would after a crash.
+                if signal.is_some() {
+                    return Err(failure);
+                }
+                signal = Some(failure);
+                client.call(InterruptParams { session: session.clone() }).await?;
+            }
+        }
+    }
+}
+
+/// Says whether more will follow.
+fn show(notification: Notification, report: &mut Report) -> bool {
+    match notification {
+        Notification::Event { event, .. } => report.event(&event),
+        Notification::Delta { delta, .. } => report.delta(&delta),
+        Notification::Closed { .. } => return false,
+    }
+    true
+}
+
+async fn prompt(
+    argument: Option<String>,
+    resumes: bool,
+    piped: &mut Piped,
+    report: &mut Report,
+) -> Result<Vec<String>, Failure> {
+    let needs_input =
+        argument.as_deref().map_or(!resumes && !io::stdin().is_terminal(), |argument| argument == "-");
+    let text = piped.gather(if needs_input { Duration::MAX } else { SILENCE }).await?;
+    if !piped.ended {
+        report.notice(
+            "standard input is open but silent, so the run starts; text that comes later is added to it",
+        );
+    }
+    let texts: Vec<_> = argument
+        .filter(|argument| argument != "-")
+        .into_iter()
+        .chain([text])
+        .filter(|text| !text.trim().is_empty())
+        .collect();
+    match (texts.is_empty(), resumes) {
+        (true, false) => {
+            Err(Failure::usage("there is no task; give one, as in: hames exec \"fix the failing test\""))
+        }
+        (true, true) => Ok(vec!["Continue.".into()]),
+        _ => Ok(texts),
+    }
+}
+
+fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Failure> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
+        Ok(length) if length as u64 <= MAX_FILE_BYTES => Ok(bytes),
+        Ok(_) => Err(Failure::usage(format!(
+            "{flag}: {} is larger than {} MB",
+            path.display(),
+            MAX_FILE_BYTES >> 20
+        ))),
+        Err(error) => Err(Failure::usage(format!("{flag}: cannot read {}: {error}", path.display()))),
+    }
+}
+
+fn image(path: &Path) -> Result<InputContent, Failure> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    Ok(InputContent::Image { name, base64: BASE64_STANDARD.encode(read("--image", path)?) })
+}
+
+fn schema(path: &Path) -> Result<serde_json::Value, Failure> {
+    let wrong = |problem: String| Failure::usage(format!("--output-schema: {}: {problem}", path.display()));
+    let bytes = read("--output-schema", path)?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        return Err(wrong("this is not UTF-8; save the file as UTF-8".into()));
+    }
+    let schema: serde_json::Value =
+        serde_json::from_str(&text).map_err(|error| wrong(format!("this is not JSON: {error}")))?;
+    AnswerSchema::new(schema.clone()).map(|_| schema).map_err(wrong)
+}
+
+struct Signals([(SignalKind, Signal); 3]);
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        let listen = |kind| signal(kind).map(|signal| (kind, signal));
+        Ok(Self([
+            listen(SignalKind::interrupt())?,
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::hangup())?,
+        ]))
+    }
+
+    async fn next(&mut self) -> Failure {
+        let arrived = std::future::poll_fn(|context| {
+            let kind = self
+                .0
+                .iter_mut()
+                .find_map(|(kind, signal)| signal.poll_recv(context).is_ready().then_some(*kind));
+            kind.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
+        });
+        let number = arrived.await.as_raw_value();
+        Failure {
+            code: exit::SIGNAL + number as u8,
+            message: format!("stopped by signal {number}; --continue goes on from here"),
+        }
+    }
+}

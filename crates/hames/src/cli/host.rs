@@ -1,0 +1,83 @@
+//! Turns this process's flags and environment into what the library is told.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use hames::protocol::methods::{Setting, Setup};
+use hames::{Host, Runtime};
+use serde_json::{Value, json};
+
+use super::Failure;
+use super::args::{AgentArgs, ConfigArgs};
+
+pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
+    let variable = |name: &str| setup.env.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    // On Linux this still names the running binary after an update has replaced its file.
+    let binary =
+        if cfg!(target_os = "linux") { Ok(PathBuf::from("/proc/self/exe")) } else { std::env::current_exe() };
+    let binary = binary.map_err(|error| Failure::failed(format!("cannot find the hames binary: {error}")))?;
+    if let Some(home) = variable("HAMES_HOME") {
+        return Ok(Runtime::new(Host::new(absolute(&home)?, binary)));
+    }
+    let xdg = |name: &str, default: &str| {
+        let base = variable(name)
+            .filter(|path| path.is_absolute())
+            .or_else(|| Some(variable("HOME")?.join(default)));
+        base.map(|base| base.join("hames")).ok_or_else(|| {
+            Failure::usage("HOME is not set; set it, or set HAMES_HOME to a folder for sessions")
+        })
+    };
+    let mut host = Host::new(xdg("XDG_DATA_HOME", ".local/share")?, binary);
+    host.config_file = xdg("XDG_CONFIG_HOME", ".config")?.join("config.toml");
+    Ok(Runtime::new(host))
+}
+
+fn absolute(path: &Path) -> Result<PathBuf, Failure> {
+    std::path::absolute(path)
+        .map_err(|error| Failure::usage(format!("cannot use the path {path:?}: {error}")))
+}
+
+pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
+    let folder = config.folder.as_deref().unwrap_or(Path::new("."));
+    let folder = folder.canonicalize().map_err(|error| {
+        Failure::usage(format!("cannot work in {}: {error}; name a folder with -C", folder.display()))
+    })?;
+    let added = agent
+        .add_dir
+        .iter()
+        .map(|path| Ok(absolute(path)?.display().to_string()))
+        .collect::<Result<Vec<_>, Failure>>()?;
+    let flags = [
+        ("--model", "model", json!(agent.model)),
+        ("--base-url", "base_url", json!(agent.base_url)),
+        ("--api", "api", json!(agent.api)),
+        ("--context-window", "context_window", json!(agent.context_window)),
+        ("--mode", "mode", json!(agent.mode)),
+        ("--max-steps", "max_steps", json!(agent.max_steps)),
+        ("--max-time", "max_time", json!(agent.max_time)),
+        ("--add-dir", "add_dirs", json!(Some(added).filter(|added| !added.is_empty()))),
+    ];
+    let flags = flags
+        .into_iter()
+        .filter(|(.., value)| !value.is_null())
+        .map(|(flag, key, value)| Ok(Setting { key: key.into(), value, source: flag.into() }));
+    let settings = flags.chain(config.set.iter().map(|text| setting(text))).collect::<Result<_, _>>()?;
+    let env: BTreeMap<_, _> = std::env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
+        .collect();
+    let config_files = config.config.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
+    Ok(Setup { folder, env, config_files, settings, headless: true })
+}
+
+/// A value is TOML where it can be read as such, and otherwise text, so that text needs no quotes.
+fn setting(text: &str) -> Result<Setting, Failure> {
+    let (key, value) = text.split_once('=').ok_or_else(|| {
+        Failure::usage(format!("--set takes KEY=VALUE, such as max_steps=50, not {text:?}"))
+    })?;
+    let typed = toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
+    Ok(Setting {
+        key: key.trim().replace('"', ""),
+        value: typed.unwrap_or_else(|_| value.into()),
+        source: "--set".into(),
+    })
+}

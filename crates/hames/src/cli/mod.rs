@@ -1,0 +1,79 @@
+//! The command line. Each command is a client of the method table.
+
+mod args;
+mod exec;
+mod host;
+mod output;
+mod piped;
+mod report;
+mod sessions;
+mod transcript;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use hames::protocol::{ErrorCode, RpcError};
+
+/// The contract's exit codes.
+mod exit {
+    pub const DONE: u8 = 0;
+    pub const FAILED: u8 = 1;
+    pub const USAGE: u8 = 2;
+    pub const LIMIT: u8 = 3;
+    pub const PROVIDER: u8 = 4;
+    pub const SIGNAL: u8 = 128;
+}
+
+/// Why a command ends without success.
+#[derive(Debug)]
+struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    fn usage(message: impl ToString) -> Self {
+        Self { code: exit::USAGE, message: message.to_string() }
+    }
+
+    fn failed(message: impl ToString) -> Self {
+        Self { code: exit::FAILED, message: message.to_string() }
+    }
+}
+
+impl From<RpcError> for Failure {
+    fn from(error: RpcError) -> Self {
+        if error.is(ErrorCode::Invalid) || error.is(ErrorCode::NotFound) {
+            Self::usage(error)
+        } else {
+            Self::failed(error)
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Helper { project, token } => hames_env::helper::run(project, token).map_err(Failure::failed),
+        Command::Exec(args) => block_on(exec::run(*args)),
+        Command::Sessions(args) => block_on(sessions::run(args)),
+    };
+    ExitCode::from(result.map_or_else(
+        |Failure { code, message }| {
+            output::progress(&format!("hames: {message}"));
+            code
+        },
+        |()| exit::DONE,
+    ))
+}
+
+fn block_on(work: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    // Commands could otherwise read the provider's key from this process's environment.
+    hames_env::hide_memory();
+    // One thread starts soonest, and a session mostly waits.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::failed)?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,155 @@
+//! `hames sessions`.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use hames::parts::Store;
+use hames::protocol::methods::*;
+use hames::protocol::{Client, Kind, SessionId, TurnEnded, TurnStarted};
+use hames_store::bundle;
+use serde::Serialize;
+
+use super::args::{AgentArgs, SessionsArgs, SessionsCommand};
+use super::output::{inert, print, print_json, progress};
+use super::transcript::Transcript;
+use super::{Failure, host};
+
+const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+
+pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), Failure> {
+    let setup = host::setup(&config, &AgentArgs::default())?;
+    let runtime = host::runtime(&setup)?;
+    let store = runtime.store(&setup)?;
+    let client = &*runtime.connect(store.clone());
+    let find = async |id: Option<String>| {
+        client.call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await
+    };
+    match command {
+        SessionsCommand::List { all, rows } => {
+            let sessions = client
+                .call(ListParams { folder: (!all).then(|| setup.folder.clone()), limit: rows.limit })
+                .await?;
+            let nothing = if all {
+                "there are no sessions"
+            } else {
+                "no session has worked here; --all lists those of other folders"
+            };
+            table(
+                &sessions,
+                rows.json,
+                nothing,
+                |SessionSummary { session, folder, title, updated, .. }| {
+                    let place = if all { format!("{}  ", folder.display()) } else { String::new() };
+                    format!("{session}  {}  {place}{title}", local_time(*updated))
+                },
+            )
+        }
+        SessionsCommand::Search { words, rows } => {
+            let hits = client.call(SearchParams { query: words.join(" "), limit: rows.limit }).await?;
+            table(&hits, rows.json, "nothing holds all of those words", |hit| {
+                format!("{} {:>5}  {}", hit.session, hit.seq, hit.excerpt)
+            })
+        }
+        SessionsCommand::Show { id, json, follow } => show(client, find(id).await?, json, follow).await,
+        SessionsCommand::Fork { id, at } => {
+            print(client.call(ForkParams { session: find(id).await?, at }).await?.as_str())
+        }
+        SessionsCommand::Export { id, output } => export(&*store, &find(id).await?, output.as_deref()).await,
+        SessionsCommand::Import { file } => {
+            let imported = if file == Path::new("-") {
+                bundle::import(&*store, io::stdin()).await
+            } else {
+                bundle::import(
+                    &*store,
+                    File::open(&file).map_err(|error| {
+                        Failure::usage(format!("cannot read {}: {error}", file.display()))
+                    })?,
+                )
+                .await
+            };
+            print(
+                imported
+                    .map_err(|error| {
+                        Failure::failed(format!("nothing was imported from {}: {error}", file.display()))
+                    })?
+                    .as_str(),
+            )
+        }
+        SessionsCommand::Delete { ids } => {
+            // All are looked up first, so that one wrong id deletes nothing.
+            let mut sessions = std::collections::BTreeSet::new();
+            for id in ids {
+                sessions.insert(find(Some(id)).await?);
+            }
+            for session in sessions {
+                client.call(DeleteParams { session: session.clone() }).await?;
+                progress(&format!("deleted {session}"));
+            }
+            Ok(())
+        }
+    }
+}
+
+fn table<T: Serialize>(
+    rows: &[T],
+    json: bool,
+    nothing: &str,
+    line: impl Fn(&T) -> String,
+) -> Result<(), Failure> {
+    if json {
+        return print_json(&rows);
+    }
+    if rows.is_empty() {
+        progress(nothing);
+    }
+    rows.iter().try_for_each(|row| print(&inert(&line(row))))
+}
+
+fn local_time(milliseconds: u64) -> String {
+    let time = jiff::Timestamp::from_millisecond(milliseconds as i64).unwrap_or_default();
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
+}
+
+async fn show(client: &dyn Client, session: SessionId, json: bool, follow: bool) -> Result<(), Failure> {
+    let (mut transcript, mut after, mut in_turn) = (Transcript::whole(), 0, false);
+    loop {
+        let events = client.call(EventsParams { session: session.clone(), after }).await?;
+        if events.is_empty() {
+            if !(follow && in_turn) {
+                return Ok(());
+            }
+            tokio::time::sleep(FOLLOW_EVERY).await;
+        }
+        for event in events {
+            after = after.max(event.seq);
+            in_turn = event.kind == TurnStarted::KIND || (in_turn && event.kind != TurnEnded::KIND);
+            if json {
+                print_json(&event)?;
+            } else if let Ok(Some(payload)) = event.payload() {
+                transcript.lines(&payload).iter().try_for_each(|line| print(&inert(line)))?;
+            }
+        }
+    }
+}
+
+async fn export(store: &dyn Store, session: &SessionId, path: Option<&Path>) -> Result<(), Failure> {
+    let exported = match path {
+        None => bundle::export(store, session, &mut BufWriter::new(io::stdout())).await,
+        Some(path) => {
+            let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+            let file = file.map_err(|error| {
+                Failure::usage(format!("cannot create {}: {error}; name a new file", path.display()))
+            })?;
+            bundle::export(store, session, &mut BufWriter::new(file))
+                .await
+                .inspect_err(|_| drop(fs::remove_file(path)))
+        }
+    };
+    for blob in exported.map_err(Failure::failed)? {
+        progress(&format!("hames: the image {blob} is lost, so the export lacks it"));
+    }
+    Ok(())
+}

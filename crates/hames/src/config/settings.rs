@@ -1,0 +1,72 @@
+//! The keys that belong to no one part.
+
+use std::num::NonZeroU64;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use hames_kernel::parts::Limits;
+use hames_policy::Mode;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Table;
+
+const DEFAULT_LIMITS: Limits = Limits { steps: 1_000, time: Duration::from_secs(8 * 3_600) };
+const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub model: Option<String>,
+    pub api: Option<String>,
+    pub base_url: Option<String>,
+    pub context_window: Option<NonZeroU64>,
+    pub mode: Mode,
+    max_steps: Option<NonZeroU64>,
+    max_time: Option<Time>,
+    pub add_dirs: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+struct Time(Duration);
+
+impl TryFrom<Value> for Time {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_lowercase);
+        let seconds =
+            text.parse().ok().or_else(|| Some(text.parse::<jiff::SignedDuration>().ok()?.as_secs_f64()));
+        let duration = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .filter(|duration| !duration.is_zero() && *duration <= LONGEST);
+        duration.map(Self).ok_or_else(|| {
+            format!(
+                "{value} is not a time of up to a year; write seconds, or a time such as 90s, 45m or 1h30m"
+            )
+        })
+    }
+}
+
+impl Settings {
+    pub fn from_table(table: &Table) -> Result<Self, String> {
+        let mut own = table.clone();
+        own.0
+            .retain(|key, entry| !(key.starts_with("parts.") || (key == "parts" && entry.value.is_object())));
+        if let Some(entry) = own.0.get("api_key") {
+            return Err(format!(
+                "{}: keys are not read from configuration; put it in the variable HAMES_API_KEY",
+                entry.origin
+            ));
+        }
+        own.parse("")
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            steps: self.max_steps.map_or(DEFAULT_LIMITS.steps, NonZeroU64::get),
+            time: self.max_time.map_or(DEFAULT_LIMITS.time, |time| time.0),
+        }
+    }
+}

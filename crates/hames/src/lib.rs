@@ -1,0 +1,19 @@
+//! hames is an agent runtime: a coding agent, an execution layer for other products, and a set of
+//! parts that its user can replace.
+//!
+//! This crate is the only place where parts are wired together. A [`Runtime`] holds the
+//! implementations that configuration rows can name, and hands out a [`Client`](protocol::Client)
+//! of the method table. It reads neither `$HOME` nor the environment: a [`Host`] and each
+//! session's [`Setup`](protocol::methods::Setup) say all that it knows.
+
+mod builtins;
+mod compose;
+mod config;
+mod credentials;
+mod runtime;
+
+pub use compose::{Part, Wiring};
+pub use config::Row;
+pub use hames_kernel::{CallContext, Halt, Turn, parts};
+pub use hames_protocol as protocol;
+pub use runtime::{HELPER_COMMAND, Host, Runtime};

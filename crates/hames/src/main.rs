@@ -1,0 +1,7 @@
+//! The `hames` binary. It alone reads the process's arguments and environment.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

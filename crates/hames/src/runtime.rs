@@ -1,0 +1,67 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hames_kernel::parts::Store;
+use hames_protocol::methods::Setup;
+use hames_protocol::{Client, ErrorCode, RpcError};
+use hames_server::{Connection, Server};
+
+use crate::{Part, Row, Wiring, builtins};
+
+/// The subcommand with which the `hames` binary runs as the helper for files and processes.
+pub const HELPER_COMMAND: &str = "env-helper";
+
+/// Where hames keeps things on this machine.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Host {
+    /// The user's configuration file, which need not exist.
+    pub config_file: PathBuf,
+    /// The folder for sessions.
+    pub data_folder: PathBuf,
+    /// The `hames` binary, which is started as the helper for files and processes.
+    pub binary: PathBuf,
+}
+
+impl Host {
+    /// A host that keeps everything under `home`.
+    pub fn new(home: PathBuf, binary: PathBuf) -> Self {
+        Self { config_file: home.join("config.toml"), data_folder: home, binary }
+    }
+}
+
+pub(crate) type Factory = Box<dyn Fn(&Row, &Wiring) -> Result<Part, String> + Send + Sync>;
+
+/// The implementations that configuration rows can name.
+pub struct Runtime {
+    pub(crate) host: Host,
+    pub(crate) factories: BTreeMap<String, Factory>,
+}
+
+impl Runtime {
+    /// A runtime with the built-in parts.
+    pub fn new(host: Host) -> Self {
+        builtins::register(Self { host, factories: BTreeMap::new() })
+    }
+
+    /// Lets a row say `use = name`. The factory runs once for each session that has such a row.
+    pub fn with(
+        mut self,
+        name: &str,
+        factory: impl Fn(&Row, &Wiring) -> Result<Part, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.factories.insert(name.into(), Box::new(factory));
+        self
+    }
+
+    /// The store that `setup` configures.
+    pub fn store(&self, setup: &Setup) -> Result<Arc<dyn Store>, RpcError> {
+        self.build_store(setup).map_err(|message| RpcError::new(ErrorCode::Invalid, message))
+    }
+
+    /// Serves the sessions of `store` in this process. It must be used within a Tokio runtime.
+    pub fn connect(self, store: Arc<dyn Store>) -> Box<dyn Client> {
+        Box::new(Connection::new(Server::new(store, Box::new(self))))
+    }
+}
