@@ -122,7 +122,7 @@ pub async fn end(find: impl Fn() -> Vec<u32>) {
     let (since, mut pids) = (Instant::now(), find());
     signal(&pids, Signal::TERM);
     while !pids.is_empty() && since.elapsed() < GIVE_UP {
-        sleep(Duration::from_millis(5)).await;
+        sleep(Duration::from_millis(2)).await;
         pids = find();
         if since.elapsed() > GRACE {
             signal(&pids, Signal::KILL);

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
-use super::spawn::Spawned;
+use super::spawn::Shell;
 use super::spills::Spills;
 
 const READ_BYTES: usize = 64 << 10;
@@ -43,33 +43,28 @@ pub struct Job {
     pub command: Command,
     pub status: watch::Sender<Status>,
     pipe: AsyncFd<OwnedFd>,
-    last_folder: OwnedFd,
+    control: OwnedFd,
     output: Mutex<Output>,
     spills: Arc<Spills>,
 }
 
 impl Job {
     #[expect(unsafe_code, reason = "tokio has no safe way to wait on a terminal")]
-    pub fn watch(
-        spawned: Spawned,
-        mark: String,
-        command: Command,
-        spills: Arc<Spills>,
-    ) -> io::Result<Arc<Self>> {
+    pub fn watch(shell: Shell, mark: String, command: Command, spills: Arc<Spills>) -> io::Result<Arc<Self>> {
         let output = Mutex::new(Output {
             unread: Clip::new(command.output_limit),
             early: Some(Vec::new()),
             spill: None,
         });
         // SAFETY: an `OwnedFd` stays open and keeps its number for as long as it is held.
-        let (pipe, status) = (unsafe { AsyncFd::register(spawned.output) }?, watch::Sender::default());
+        let (pipe, status) = (unsafe { AsyncFd::register(shell.output) }?, watch::Sender::default());
         let job = Arc::new(Self {
-            id: spawned.pid,
+            id: shell.pid,
             mark,
             command,
             status,
             pipe,
-            last_folder: spawned.last_folder,
+            control: shell.control.into(),
             output,
             spills,
         });
@@ -128,7 +123,7 @@ impl Job {
 
     pub fn last_folder(&self) -> Option<PathBuf> {
         let mut buffer = [0; 4097];
-        let length = rustix::io::read(&self.last_folder, &mut buffer).ok()?;
+        let length = rustix::io::read(&self.control, &mut buffer).ok()?;
         Some(str::from_utf8(&buffer[..length]).ok()?.strip_suffix('\n')?.into())
     }
 

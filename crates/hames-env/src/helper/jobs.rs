@@ -1,6 +1,8 @@
 //! The table of jobs, and which processes belong to each.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,7 +13,7 @@ use rustix::process::{Pid, WaitOptions, test_kill_process_group, wait};
 use tokio::time::{sleep, timeout};
 
 use super::job::Job;
-use super::spawn;
+use super::spawn::{self, Shell};
 use super::spills::Spills;
 use crate::processes::{self, Process};
 
@@ -22,17 +24,43 @@ const TYPING_LIMIT: Duration = Duration::from_secs(3);
 /// On Linux every orphan becomes the helper's child. Elsewhere it can only be known by its mark.
 const ADOPTS_ORPHANS: bool = cfg!(target_os = "linux");
 
+/// A shell that waits for the next command.
+struct Spare {
+    shell: Shell,
+    mark: String,
+    folder: PathBuf,
+    identity: (u64, u64),
+}
+
+impl Spare {
+    /// A folder that was removed and made again has the same path, but is another folder.
+    fn stands_in(&self, folder: &Path) -> bool {
+        self.folder == folder && identity(folder) == Some(self.identity)
+    }
+}
+
+fn identity(folder: &Path) -> Option<(u64, u64)> {
+    folder.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
 pub struct Jobs {
     token: String,
     /// Oldest first. A job leaves once its end has been reported.
     table: Mutex<Vec<Arc<Job>>>,
+    spare: Mutex<Option<Spare>>,
     started: AtomicU64,
     spills: Arc<Spills>,
 }
 
 impl Jobs {
     pub fn new(token: String, spills: Arc<Spills>) -> Self {
-        Self { token, table: Mutex::default(), started: AtomicU64::default(), spills }
+        Self {
+            token,
+            table: Mutex::default(),
+            spare: Mutex::default(),
+            started: AtomicU64::default(),
+            spills,
+        }
     }
 
     pub fn spawn(&self, command: Command) -> Result<u32, EnvError> {
@@ -48,16 +76,24 @@ impl Jobs {
             }
             self.table.lock().retain(|job| running.iter().any(|running| running.id == job.id));
         }
-        let mark = format!("{}.{}", self.token, self.started.fetch_add(1, Relaxed));
-        let job = spawn::shell(&command, &mark)
-            .and_then(|spawned| Job::watch(spawned, mark, command, self.spills.clone()));
+        let (spare, spills) = (
+            self.spare.lock().take_if(|spare| !command.terminal && spare.stands_in(&command.folder)),
+            self.spills.clone(),
+        );
+        let running = spare
+            .and_then(|Spare { shell, mark, .. }| Some((shell.run(&command.text).ok()?, mark)))
+            .map_or_else(
+                || {
+                    self.new_shell(&command.folder, command.terminal)
+                        .and_then(|(shell, mark)| Ok((shell.run(&command.text)?, mark)))
+                },
+                Ok,
+            );
+        let job = running.and_then(|(shell, mark)| Job::watch(shell, mark, command, spills));
         let job = job.map_err(|error| {
             EnvError::Failed(match error.kind() {
                 ErrorKind::NotFound => {
                     "The command cannot start: bash is not on the PATH. Ask the user to install it.".into()
-                }
-                ErrorKind::ArgumentListTooLong => {
-                    "The command is too long. Write it to a file, and run that.".into()
                 }
                 _ => format!("The command cannot start: {error}."),
             })
@@ -65,6 +101,28 @@ impl Jobs {
         let id = job.id;
         self.table.lock().push(job);
         Ok(id)
+    }
+
+    fn new_shell(&self, folder: &Path, terminal: bool) -> io::Result<(Shell, String)> {
+        let mark = format!("{}.{}", self.token, self.started.fetch_add(1, Relaxed));
+        Ok((spawn::shell(folder, terminal, &mark)?, mark))
+    }
+
+    /// Starts the next command's shell while the model is still thinking, as starting bash takes
+    /// longer than all the rest of a step.
+    pub fn prepare(&self, folder: PathBuf) {
+        let mut spare = self.spare.lock();
+        if !spare.as_ref().is_some_and(|spare| spare.stands_in(&folder))
+            && let Some(identity) = identity(&folder)
+        {
+            // The shell that this replaces exits when its socket closes.
+            *spare = self.new_shell(&folder, false).ok().map(|(shell, mark)| Spare {
+                shell,
+                mark,
+                folder,
+                identity,
+            });
+        }
     }
 
     /// Collects exited children, and says whether any child is left.
@@ -143,6 +201,7 @@ impl Jobs {
     }
 
     pub async fn end_all(&self) {
+        self.spare.lock().take();
         if self.started.load(Relaxed) == 0 || (ADOPTS_ORPHANS && !self.reap()) {
             return;
         }
@@ -178,12 +237,14 @@ impl Jobs {
             if ADOPTS_ORPHANS && !is_child(process) {
                 return false;
             }
-            let by_session = table.iter().rfind(|job| job.id == process.session);
-            let owner = by_session.or_else(|| {
-                processes::mark(process.pid).and_then(|mark| table.iter().find(|job| job.mark == mark))
-            });
-            // An orphan that has shed both most likely comes from the newest command.
-            owner.or(table.last().filter(|_| ADOPTS_ORPHANS)).is_some_and(|owner| owner.mark == job.mark)
+            if let Some(owner) = table.iter().rfind(|job| job.id == process.session) {
+                return owner.mark == job.mark;
+            }
+            match processes::mark(process.pid).filter(|mark| mark.starts_with(&self.token)) {
+                Some(mark) => mark == job.mark,
+                // An orphan that has shed both most likely comes from the newest command.
+                None => ADOPTS_ORPHANS && table.last().is_some_and(|newest| newest.mark == job.mark),
+            }
         })
     }
 }

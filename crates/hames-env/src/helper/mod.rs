@@ -100,7 +100,17 @@ async fn answer(helper: Arc<Helper>, number: u64, op: Op) -> Vec<u8> {
             helper.changes.before_command();
             frame(number, helper.jobs.spawn(command))
         }
-        Op::Poll { job, wait } => frame(number, helper.jobs.poll(job, wait).await),
+        Op::Poll { job, wait } => {
+            let poll = helper.jobs.poll(job, wait).await;
+            if let Some(folder) = poll.as_ref().ok().and_then(|poll| poll.exit.as_ref()?.folder.clone()) {
+                tokio::spawn(async move {
+                    // The answer goes out first.
+                    tokio::task::yield_now().await;
+                    helper.jobs.prepare(folder);
+                });
+            }
+            frame(number, poll)
+        }
         Op::TypeInto(job, input) => frame(number, helper.jobs.type_into(job, &input).await),
         Op::Kill(job) => frame(number, helper.jobs.kill(job).await),
         Op::Jobs => frame(number, Ok(helper.jobs.running())),

@@ -53,6 +53,8 @@ struct Account {
 
 pub struct Report {
     json: bool,
+    /// Someone is watching stderr.
+    live: bool,
     session: Option<SessionId>,
     transcript: Transcript,
     account: Account,
@@ -65,6 +67,7 @@ impl Report {
     pub fn new(json: bool) -> Self {
         Self {
             json,
+            live: !json && io::stderr().is_terminal(),
             session: None,
             transcript: Transcript::default(),
             account: Account::default(),
@@ -100,7 +103,7 @@ impl Report {
             Delta::Reasoning(text) => ("thinking", text),
             Delta::Text(text) | Delta::Arguments(text) => ("writing", text),
         };
-        if !self.json && io::stderr().is_terminal() {
+        if self.live {
             let bytes = self.streamed.insert(self.streamed.unwrap_or(0) + text.len());
             let _ = io::stderr().write_all(format!("\r{:<32}", format!("{doing}… {bytes} bytes")).as_bytes());
         }
