@@ -103,7 +103,7 @@ async fn review(turn: &Turn, schema: Option<&AnswerSchema>) -> Result<Result<Str
                 failure,
             );
         }
-        Stop::End => {}
+        Stop::End | Stop::Pause => {}
     }
     let answer = match schema.map_or_else(|| Ok(answer.trim().into()), |schema| schema.check(&answer)) {
         Ok(answer) => answer,

@@ -125,6 +125,7 @@ async fn attempt(session: &Session, request: &Request) -> Result<(Reply, Usage),
         let event = timeout(limit.0, stream.next()).await.map_err(silent)?;
         match event.ok_or_else(|| passing("the reply ended before it was complete".into()))?? {
             ModelEvent::Delta(delta) => session.journal.delta(delta),
+            ModelEvent::Notice(_) => continue,
             ModelEvent::Done(reply, usage) => return Ok((reply, usage)),
         }
         limit = (patience.idle, "idle_timeout");

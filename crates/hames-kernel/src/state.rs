@@ -203,7 +203,7 @@ impl State {
         if aside {
             return;
         }
-        self.reply_owed = !reply.calls.is_empty();
+        self.reply_owed = !reply.calls.is_empty() || reply.stop == Stop::Pause;
         // Providers refuse a blank message, so a blank reply stays in the log alone.
         if !reply.is_blank() {
             reply.calls.iter().for_each(|call| self.open_call(call.clone(), Actor::Model));

@@ -69,14 +69,10 @@ pub fn from_response(
     }
     let message = sentence(&format!("{endpoint} answered {status}"), &said, remedy);
     let retry_after = retry_after(headers);
-    match retry_after.filter(|wait| wait.as_secs() > 120) {
-        Some(wait) => ModelError {
-            kind,
-            message: format!("{message}; it asks for a wait of {} s", wait.as_secs()),
-            retry_after,
-        },
-        None => ModelError { kind, message, retry_after },
-    }
+    let long_wait = retry_after
+        .filter(|wait| wait.as_secs() > 120)
+        .map(|wait| format!("; it asks for a wait of {} s", wait.as_secs()));
+    ModelError { retry_after, ..ModelError::new(kind, message + &long_wait.unwrap_or_default()) }
 }
 
 /// An error that arrived inside a 200.

@@ -9,11 +9,12 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt, future};
 use hames_kernel::parts::{Model, ModelError, ModelErrorKind, ModelEvent, Patience, Request};
-use hames_protocol::{Delta, ModelProfile, Reply, Usage};
+use hames_protocol::{ModelProfile, Usage};
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Client, NoProxy, Proxy, Response, Url, redirect};
 use sse_stream::SseByteStream;
 
+use crate::codec::{Codec, Decoder};
 use crate::failure;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -22,24 +23,6 @@ const DRAIN: Duration = Duration::from_millis(200);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// Several times what a reply of a million tokens takes, one token to an event.
 const MAX_STREAM_BYTES: usize = 1 << 30;
-
-/// One API's wire format.
-pub trait Codec: Send + Sync {
-    type Decoder: Decoder;
-
-    fn encode(&self, profile: &ModelProfile, request: &Request) -> serde_json::Result<Vec<u8>>;
-
-    fn decoder(&self, profile: &ModelProfile) -> Self::Decoder;
-}
-
-/// Gathers one reply.
-pub trait Decoder: Send + 'static {
-    /// Takes one event's data, adds its pieces to `deltas`, and says whether it was the last.
-    fn feed(&mut self, data: &str, deltas: &mut Vec<Delta>) -> Result<bool, ModelError>;
-
-    /// The reply if it arrived whole, and its usage if that was reported.
-    fn finish(self) -> Result<(Reply, Option<Usage>), ModelError>;
-}
 
 /// What it takes to reach an endpoint. None of it is logged.
 #[derive(Clone, Default)]

@@ -4,6 +4,7 @@
 //! [`HttpModel`] carries them over one pooled connection. It makes one attempt; the kernel retries.
 
 mod chat;
+mod codec;
 mod failure;
 mod http;
 

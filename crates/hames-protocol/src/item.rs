@@ -150,6 +150,8 @@ pub enum Stop {
     Length,
     /// The provider refused or filtered it.
     Refusal,
+    /// The provider paused a long reply, and goes on when asked again.
+    Pause,
 }
 
 /// What the model said in one step.
@@ -188,7 +190,7 @@ pub struct Raw {
     pub value: Value,
 }
 
-/// Tokens used. Each token is counted in exactly one of the first four fields.
+/// Tokens used. Each is counted in exactly one of `input`, `cache_read`, `cache_write` and `output`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -198,10 +200,16 @@ pub struct Usage {
     pub cache_read: u64,
     /// Input written to a cache.
     pub cache_write: u64,
+    /// The part of `cache_write` that is kept for an hour, at a higher price.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_long: u64,
     /// Output, reasoning included.
     pub output: u64,
     /// The part of `output` that was reasoning.
     pub reasoning: u64,
+    /// What a gateway says that it charged in all, in billionths of a dollar; 0 if it does not say.
+    #[serde(skip_serializing_if = "is_default")]
+    pub billed_nanos: u64,
     /// The provider did not report some of it, so hames counted.
     #[serde(skip_serializing_if = "is_default")]
     pub estimated: bool,
@@ -212,6 +220,8 @@ impl AddAssign for Usage {
         self.input = self.input.saturating_add(other.input);
         self.cache_read = self.cache_read.saturating_add(other.cache_read);
         self.cache_write = self.cache_write.saturating_add(other.cache_write);
+        self.cache_write_long = self.cache_write_long.saturating_add(other.cache_write_long);
+        self.billed_nanos = self.billed_nanos.saturating_add(other.billed_nanos);
         self.output = self.output.saturating_add(other.output);
         self.reasoning = self.reasoning.saturating_add(other.reasoning);
         self.estimated = self.estimated || other.estimated;
@@ -307,6 +317,12 @@ pub struct ToolSpec {
 /// A model and how to talk to it. It never holds a key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelProfile {
+    /// The preset that it comes from, such as `anthropic`; empty for a bare endpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provider: String,
+    /// Tells accounts at one endpoint apart, without revealing anything of their keys.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub account: String,
     /// The codec, such as `chat`.
     pub api: String,
     /// Where it is served.
@@ -316,6 +332,12 @@ pub struct ModelProfile {
     /// Its window in tokens, if known.
     #[serde(default, skip_serializing_if = "is_default")]
     pub context_window: Option<u64>,
+    /// The longest reply that it can give, in tokens, if known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub max_output: Option<u64>,
+    /// What it costs, if known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prices: Option<Prices>,
     /// The codec's settings that shape a request.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Map<String, Value>,
@@ -324,19 +346,71 @@ pub struct ModelProfile {
 impl ModelProfile {
     /// Identifies who issued a [`Raw`] form.
     pub fn origin(&self) -> String {
-        let mut hash = Hash::of(format!("{}\n{}\n{}", self.api, self.base_url, self.model)).to_string();
+        let mut hash =
+            Hash::of([&*self.api, &self.base_url, &self.model, &self.account].join("\n")).to_string();
         hash.truncate(12);
         hash
     }
+}
+
+/// Dollars for a million tokens.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prices {
+    /// Uncached input.
+    pub input: f64,
+    /// Output.
+    pub output: f64,
+    /// Input read from a cache; by default, as `input`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_read: Option<f64>,
+    /// Input written to a cache; by default, as `input`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write: Option<f64>,
+    /// Input cached for an hour; by default, as `cache_write`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_long: Option<f64>,
+    /// For one of `tiers`: it prices the whole of any request with more input tokens than this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub above: u64,
+    /// The prices of long requests.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tiers: Vec<Prices>,
 }
 
 /// The settings of one request, which may change without disturbing the prompt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RequestSettings {
+    /// The longest reply allowed, in tokens. Without it, the model's own limit holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_output: Option<u64>,
+    /// How hard the model should think. Without it, the provider decides.
+    #[serde(skip_serializing_if = "is_default")]
+    pub effort: Option<Effort>,
+    /// Asks the provider to compact the conversation instead of replying. The reply's raw form
+    /// then stands for all that was sent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compact: bool,
     /// Asks the provider for a reply that matches this JSON Schema, and for no calls.
     #[serde(skip_serializing_if = "is_default")]
     pub output_schema: Option<Value>,
+}
+
+/// How hard a model should think. A codec sends the nearest level that the model has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effort {
+    /// Not at all, where that is possible.
+    None,
+    /// A little.
+    Low,
+    /// Moderately.
+    Medium,
+    /// Hard.
+    High,
+    /// As hard as it can.
+    Max,
 }
 
 /// What a turn must deliver besides an answer.

@@ -79,6 +79,7 @@ impl Wiring<'_> {
             model,
             context_window: context_window.map(NonZeroU64::get),
             settings,
+            ..ModelProfile::default()
         })
     }
 }

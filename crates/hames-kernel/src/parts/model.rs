@@ -24,6 +24,8 @@ pub struct Request {
     pub prompt: Arc<Prompt>,
     /// The conversation. Every call in it has its result.
     pub items: Vec<Arc<Item>>,
+    /// The same for all requests that share a prefix: a session's, and its forks'.
+    pub cache_key: String,
     /// This request's settings.
     pub settings: RequestSettings,
     /// The bytes of the conversation's pictures. One that is missing here is sent as a note.
@@ -32,9 +34,13 @@ pub struct Request {
 
 /// Progress of a reply. Keep-alive pings are not events.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "events are passed on at once, never stored")]
 pub enum ModelEvent {
     /// A piece of it.
     Delta(Delta),
+    /// Something that the person should know, such as a tool that the provider cannot take. The
+    /// kernel tells each distinct text once.
+    Notice(String),
     /// All of it. The kernel numbers its calls.
     Done(Reply, Usage),
 }
@@ -62,12 +68,14 @@ pub struct ModelError {
     pub message: String,
     /// The wait that the provider asked for.
     pub retry_after: Option<Duration>,
+    /// For an overflow: the window that is really served, in tokens, if the provider says.
+    pub window: Option<u64>,
 }
 
 impl ModelError {
     /// An error with no requested wait.
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), retry_after: None }
+        Self { kind, message: message.into(), retry_after: None, window: None }
     }
 }
 
@@ -82,6 +90,8 @@ pub enum ModelErrorKind {
     Overflow,
     /// Leaving out pictures.
     Image,
+    /// Leaving out the reasoning that was replayed, whose signature the provider refuses.
+    Signature,
     /// A different request.
     Rejected,
     /// Only a person: a bad key, a spent quota, an unknown model.

@@ -10,12 +10,16 @@ use hames_protocol::ModelProfile;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::http::Codec;
+use crate::codec::Codec;
 
 pub struct Chat;
 
 impl Codec for Chat {
     type Decoder = reply::Gatherer;
+
+    fn path(&self, _: &ModelProfile, _: &Request) -> String {
+        "chat/completions".into()
+    }
 
     fn encode(&self, profile: &ModelProfile, request: &Request) -> serde_json::Result<Vec<u8>> {
         request::encode(profile, request)

@@ -6,8 +6,8 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Extras;
+use crate::codec::Decoder;
 use crate::failure;
-use crate::http::Decoder;
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_CALLS: usize = 1_000;
@@ -238,6 +238,6 @@ fn usage(report: &Value) -> Option<Usage> {
         cache_write,
         output: if apart { output + reasoning } else { output },
         reasoning,
-        estimated: false,
+        ..Usage::default()
     })
 }

@@ -10,7 +10,8 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::Chat;
-use crate::http::{Codec, decode};
+use crate::codec::Codec;
+use crate::http::decode;
 
 fn profile(model: &str) -> ModelProfile {
     ModelProfile {
