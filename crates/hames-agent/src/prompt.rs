@@ -33,12 +33,23 @@ pub struct Environment;
 #[async_trait]
 impl Context for Environment {
     fn system(&self, request: &ContextRequest<'_>) -> Option<String> {
-        Some(format!("System: {}. Files at the start:\n{}", std::env::consts::OS, listing(request.folder)))
+        Some(format!(
+            "Started on {} ({}). Files in the project folder: {}",
+            today(),
+            std::env::consts::OS,
+            listing(request.folder)
+        ))
     }
 
-    async fn fragments(&self, _: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
-        Ok(vec![Fragment::new("date", jiff::ZonedDateTime::now().date().to_string())])
+    /// Only on a later day: beside the task, a weak model takes the date for a part of it.
+    async fn fragments(&self, request: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
+        let later = Some(today()).filter(|today| !request.system.contains(today));
+        Ok(Vec::from_iter(later.map(|today| Fragment::new("date", format!("Today is {today}.")))))
     }
+}
+
+fn today() -> String {
+    jiff::ZonedDateTime::now().date().to_string()
 }
 
 /// Paths below `root`. Folders are opened, nearest first, for as long as the list stays short.
@@ -58,13 +69,13 @@ fn listing(root: &Path) -> String {
         names.sort();
         names
     };
-    let size = |paths: &[String]| paths.iter().map(|path| path.len() + 1).sum::<usize>();
+    let size = |paths: &[String]| paths.iter().map(|path| path.len() + 2).sum::<usize>();
     let mut paths = children("");
     if size(&paths) > LISTING_BYTES {
         while size(&paths) > LISTING_BYTES {
             paths.pop();
         }
-        return paths.join("\n") + "\n(and more)";
+        return paths.join(", ") + " and more";
     }
     let mut closed: VecDeque<_> = paths.iter().filter(|path| path.ends_with('/')).cloned().collect();
     while let Some(folder) = closed.pop_front() {
@@ -77,5 +88,5 @@ fn listing(root: &Path) -> String {
         paths.extend(inside);
     }
     paths.sort();
-    if paths.is_empty() { "(none)".into() } else { paths.join("\n") }
+    if paths.is_empty() { "(none)".into() } else { paths.join(", ") }
 }

@@ -14,7 +14,7 @@ pub(crate) fn json(call: &Call) -> Result<Value, ToolError> {
     let cut = || {
         ToolError::new(
             "This call was cut off before its arguments ended, so it did not run and nothing was changed. \
-             Work in smaller pieces: write a short first part of the file, then add the rest with edit.",
+             Make a shorter call. Write a long file in smaller pieces: a first part, then the rest with edit.",
         )
     };
     if call.cut {

@@ -18,7 +18,7 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
         payloads.push(parts.model.profile().clone().into());
     }
     let prompt = prompt.unwrap_or_else(|| {
-        let request = ContextRequest { folder: &parts.folder, project: &parts.project };
+        let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: "" };
         let system: Vec<_> = parts.contexts.iter().filter_map(|context| context.system(&request)).collect();
         let prompt = Prompt { system: parts.secrets.mask(system.join("\n\n")), tools: parts.tools.listed() };
         payloads.push(prompt.clone().into());
@@ -37,7 +37,7 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
 
 /// All the fragments that hold now.
 pub(crate) async fn render(parts: &Parts, prompt: &Prompt) -> Result<Vec<Fragment>, Halt> {
-    let request = ContextRequest { folder: &parts.folder, project: &parts.project };
+    let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: &prompt.system };
     let mut fragments = Vec::from_iter(changed_tools(parts, prompt));
     for context in &parts.contexts {
         let supplied = context.fragments(&request).await.map_err(Halt::Failed)?;

@@ -10,7 +10,8 @@ use crate::text::matching;
 use crate::{Output, paths, said, seen};
 
 /// Tells the model that its text was not quite the file's.
-pub const LOOSE: &str = " The match was loose: whitespace or quotes differed, and the file's own were kept.";
+pub const LOOSE: &str =
+    " The match was loose: spacing, quotes or case differed, and the file's own were kept.";
 
 /// Replaces text in a file.
 pub struct Edit;
@@ -51,7 +52,7 @@ impl TypedTool for Edit {
         let retry = |problem: &str| {
             let lines = matching::Lines::new(&document.text);
             ToolError::new(format!(
-                "{problem}, so nothing was changed. Try again with old_string copied from the file, and new_string as that text should become. {}",
+                "{problem}, so nothing was changed. {}\nCall edit again with old_string copied exactly from it, and new_string as that text should become.",
                 lines.nearest(&to.lines().collect::<Vec<_>>())
             ))
         };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hames_kernel::parts::{Exit, Spill, ToolError, TypedTool};
-use hames_kernel::{CallContext, Clip};
+use hames_kernel::{CallContext, Clip, Exposure};
 use hames_protocol::{CallStatus, Effects};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -117,7 +117,12 @@ impl<'a> Watch<'a> {
             }
             None => Some(format!("Running as background job {job}")),
         };
+        let reachable =
+            self.call.tools().specs(Exposure::Direct).any(|spec| matches!(&*spec.name, "tool_call" | "job"));
         let usage = alive.map(|alive| {
+            if !reachable {
+                return format!("{alive}. `kill -- -{job}` ends it");
+            }
             format!(r#"{alive}. For more, use tool_call with name "job" and arguments {{"id": {job}}}, adding "wait": <seconds>, "input": <text> or "kill": true"#)
         });
         let notes = notes.into_iter().chain(usage).map(|note| format!("[{note}]"));

@@ -10,6 +10,10 @@ use crate::{Output, paths, said, seen};
 
 const IMAGE_SIGNATURES: &[&[u8]] = &[b"\x89PNG", b"\xFF\xD8\xFF", b"GIF87a", b"GIF89a"];
 
+/// A model with so little room is a small one, which asks for one line and then guesses the rest.
+/// It gets the whole of a file that is no longer than a tenth of that room.
+const SMALL_ROOM: usize = 16_000;
+
 /// Reads a file, an image or a folder.
 pub struct Read;
 
@@ -72,8 +76,9 @@ fn window(text: &str, args: &Args, room: usize) -> Result<String, String> {
     if first > total {
         return Err(format!("There are only {total} lines. Try again with a smaller offset, or none."));
     }
+    let limit = args.limit.filter(|limit| *limit > 0 && (room >= SMALL_ROOM || text.len() > room / 10));
     let (mut shown, mut last) = (String::new(), first - 1);
-    for line in text.lines().skip(last).take(args.limit.filter(|limit| *limit > 0).unwrap_or(usize::MAX)) {
+    for line in text.lines().skip(last).take(limit.unwrap_or(usize::MAX)) {
         if shown.len() + line.len() > room && last >= first {
             break;
         }

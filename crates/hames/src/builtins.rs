@@ -36,10 +36,19 @@ pub const ROWS: &[(&str, &str)] = &[
     ("tool.tool_call", "tool_call"),
 ];
 
+/// Below this window, the schemas of all tools would take a tenth of it, and the small models that
+/// are served so do worse with each tool that they are offered.
+const SMALL_WINDOW: u64 = 16_000;
+
 /// How a tool is shown to the model unless its row says otherwise.
-pub fn exposure(id: &str) -> Exposure {
-    match id {
-        "tool.apply_patch" | "tool.job" => Deferred,
+pub fn exposure(id: &str, window: Option<u64>) -> Exposure {
+    match id.strip_prefix("tool.").unwrap_or(id) {
+        "grep" | "glob" | "todo" | "tool_search" | "tool_call"
+            if window.is_some_and(|window| window < SMALL_WINDOW) =>
+        {
+            Deferred
+        }
+        "apply_patch" | "job" => Deferred,
         _ => Direct,
     }
 }

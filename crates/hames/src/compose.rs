@@ -158,9 +158,13 @@ impl Composer for Runtime {
                 ("compactor", Part::Compactor(part)) => compactor = Some(part),
                 ("context.", Part::Context(part)) => contexts.push(part),
                 ("policy.", Part::Policy(part)) => policies.push((row.id.clone(), part)),
-                ("tool.", Part::Tool(part)) => {
-                    tools.add(part, row.exposure.unwrap_or(builtins::exposure(&row.id)))?
-                }
+                ("tool.", Part::Tool(part)) => tools.add(
+                    part,
+                    row.exposure.unwrap_or(builtins::exposure(
+                        &row.id,
+                        model.as_ref().and_then(|model: &Arc<dyn Model>| model.profile().context_window),
+                    )),
+                )?,
                 ("observer.", Part::Observer(part)) => observers.push(part),
                 _ => return Err(misfit(row)),
             }

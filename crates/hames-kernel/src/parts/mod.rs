@@ -50,6 +50,8 @@ pub struct ContextRequest<'a> {
     pub folder: &'a Path,
     /// The project around that folder.
     pub project: &'a Path,
+    /// The session's system prompt; empty while that is being put together.
+    pub system: &'a str,
 }
 
 /// Replaces the conversation with a shorter one.

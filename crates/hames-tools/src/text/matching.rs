@@ -188,8 +188,8 @@ pub fn edit(text: &str, old: &str, new: &str, all: bool) -> Result<(Vec<Splice>,
     }
 }
 
-/// For a model that breaks lines elsewhere than the file does: finds the one place with the words of
-/// `old`, and changes only the words that differ, provided that they stand on one line.
+/// For a model that misremembers line breaks or letter case: finds the one place with the words of
+/// `old`, and changes only the words that `new` changes. Those must match exactly, on one line.
 fn by_words(text: &str, old: &str, new: &str) -> Option<Splice> {
     let offset = |whole: &str, word: &str| word.as_ptr().addr() - whole.as_ptr().addr();
     let span = |whole: &str, words: &[&str]| {
@@ -197,7 +197,9 @@ fn by_words(text: &str, old: &str, new: &str) -> Option<Splice> {
     };
     let [words, old_words, new_words] =
         [text, old, new].map(|text| text.split_whitespace().collect::<Vec<_>>());
-    let mut places = words.windows(old_words.len().max(1)).filter(|window| *window == old_words);
+    let mut places = words.windows(old_words.len().max(1)).filter(|window| {
+        window.iter().map(|word| word.to_lowercase()).eq(old_words.iter().map(|word| word.to_lowercase()))
+    });
     let found = places.next().filter(|_| places.next().is_none())?;
     // Each side keeps a word, so that a pure insertion or removal has a place.
     let spare = old_words.len().min(new_words.len()).checked_sub(1)?;
@@ -209,6 +211,9 @@ fn by_words(text: &str, old: &str, new: &str) -> Option<Splice> {
         .take_while(|(a, b)| a == b)
         .take(spare - front)
         .count();
+    if found[front..found.len() - back] != old_words[front..old_words.len() - back] {
+        return None;
+    }
     let (from, to) = (
         span(text, &found[front..found.len() - back])?,
         span(new, &new_words[front..new_words.len() - back])?,
@@ -254,6 +259,7 @@ mod tests {
                 "def f(a): return a + 1",
                 "def f(a):\n    return a + 1\n",
             ),
+            ("LIMIT = 3\n", "limit = 3", "limit = 4", "LIMIT = 4\n"),
             ("    a\n", "\ta", "\tb\n\t\tc", "    b\n        c\n"),
             ("say(“hi”)  \nend", "\nsay(\"hi\")\nend\n\n", "\nsay(\"hi\")\nfin\n\n", "say(“hi”)  \nfin"),
         ];
