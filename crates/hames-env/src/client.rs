@@ -176,6 +176,10 @@ impl Env for HelperEnv {
         self.ask(Op::Poll { job, wait }).await
     }
 
+    async fn exited(&self, job: u32) -> Result<Option<Poll>, EnvError> {
+        self.ask(Op::Exited(job)).await
+    }
+
     async fn type_into(&self, job: u32, input: Vec<u8>) -> Result<(), EnvError> {
         self.ask(Op::TypeInto(job, input)).await
     }

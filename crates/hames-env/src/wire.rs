@@ -23,6 +23,7 @@ pub enum Op {
     Search(Search),
     Spawn(Command),
     Poll { job: u32, wait: Duration },
+    Exited(u32),
     TypeInto(u32, Vec<u8>),
     Kill(u32),
     Jobs,

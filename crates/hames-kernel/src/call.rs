@@ -2,6 +2,8 @@
 
 use std::path::Path;
 use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use hames_protocol::*;
@@ -12,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::gate::{Plan, guarded};
 use crate::parts::{Env, ToolError};
 use crate::repair::outcome_unknown;
-use crate::{Halt, Secrets, Toolbox, Turn, shorten};
+use crate::{Halt, Secrets, Toolbox, Turn, budget, shorten, wake};
 
 /// The most bytes of one result that reach the model.
 const MAX_OUTPUT: usize = 30_000;
@@ -34,16 +36,23 @@ pub struct CallContext {
     id: CallId,
     values: Mutex<Values>,
     progress: Mutex<String>,
+    fee: AtomicU64,
 }
 
 impl CallContext {
     pub(crate) fn new(turn: &Turn, id: CallId) -> Self {
-        Self { turn: turn.clone(), id, values: Mutex::default(), progress: Mutex::default() }
+        Self {
+            turn: turn.clone(),
+            id,
+            values: Mutex::default(),
+            progress: Mutex::default(),
+            fee: AtomicU64::default(),
+        }
     }
 
     /// Files and processes.
-    pub fn env(&self) -> &dyn Env {
-        &*self.turn.session.parts.env
+    pub fn env(&self) -> &Arc<dyn Env> {
+        &self.turn.session.parts.env
     }
 
     /// The folder that the session started in.
@@ -68,7 +77,7 @@ impl CallContext {
 
     /// How many bytes of result fit: at most about a quarter of the model's window.
     pub fn output_limit(&self) -> usize {
-        let window = self.turn.session.parts.model.profile().context_window;
+        let window = self.turn.window(None);
         window.map_or(MAX_OUTPUT, |tokens| tokens.clamp(1_000, MAX_OUTPUT as u64) as usize)
     }
 
@@ -99,6 +108,32 @@ impl CallContext {
         if pending.len() > 4 * MAX_PROGRESS {
             *pending = shorten(&self.secrets().mask(std::mem::take(&mut *pending)), MAX_PROGRESS);
         }
+    }
+
+    /// Books a fee for this call, which counts against the budget.
+    pub fn charge(&self, fee: Nanos) {
+        self.fee.fetch_add(fee, Relaxed);
+    }
+
+    /// Goes on waiting for `news` after this call has returned, and wakes the agent with it once.
+    /// The turn does not end before then, unless `awaited` has passed.
+    pub fn wake_with(
+        &self,
+        awaited: Option<Duration>,
+        news: impl Future<Output = Option<Fragment>> + Send + 'static,
+    ) {
+        wake::watch(self.turn.session.clone(), awaited, news);
+    }
+
+    /// Some of the log's events that follow `after`: none only at its end.
+    pub async fn events(&self, after: u64) -> Result<Vec<Event>, ToolError> {
+        let session = &self.turn.session;
+        session
+            .journal
+            .store
+            .read(session.id(), after)
+            .await
+            .map_err(|error| ToolError::new(error.to_string()))
     }
 
     /// Resolves when the call should stop.
@@ -192,16 +227,19 @@ impl CallContext {
         }
         let result =
             CallResult { status, content: [Content::text(text)].into_iter().chain(images).collect() };
-        let values = std::mem::take(&mut *self.values.lock());
+        let (values, fee) = (std::mem::take(&mut *self.values.lock()), self.fee.load(Relaxed));
         if let Err(error) = self
             .turn
             .session
             .journal
-            .log(actor, ToolFinished { call: self.id, result: result.clone(), values })
+            .log(actor, ToolFinished { call: self.id, result: result.clone(), fee, values })
             .await
         {
             self.turn.halt(error.clone().into());
             return Err(error.into());
+        }
+        if fee > 0 {
+            budget::book(&self.turn.session, fee).await?;
         }
         Ok(result)
     }

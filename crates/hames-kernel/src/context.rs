@@ -4,19 +4,16 @@ use hames_protocol::{Actor, ContextAdded, Fragment, Payload, Prompt};
 
 use crate::journal::entries;
 use crate::parts::{ContextRequest, Parts};
-use crate::{Halt, Session};
+use crate::{Halt, Session, budget};
 
 const WITHDRAWN: &str = "This context no longer applies.";
 
-/// Logs the model, the prompt if there is none yet, and each fragment that is new or changed.
+/// Logs a changed budget, the prompt if there is none yet, and each fragment that is new or changed.
 pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
     let parts = &session.parts;
-    let (model, prompt, current) =
-        session.read(|state| (state.model.clone(), state.prompt.clone(), state.fragments.clone()));
-    let mut payloads: Vec<Payload> = Vec::new();
-    if model.as_ref() != Some(parts.model.profile()) {
-        payloads.push(parts.model.profile().clone().into());
-    }
+    let (prompt, current) = session.read(|state| (state.prompt.clone(), state.fragments.clone()));
+    let caps = session.read(|state| Some(budget::caps(session, state)).filter(|caps| *caps != state.budget));
+    let mut payloads = Vec::from_iter(caps.map(Payload::from));
     let prompt = prompt.unwrap_or_else(|| {
         let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: "" };
         let system: Vec<_> = parts.contexts.iter().filter_map(|context| context.system(&request)).collect();

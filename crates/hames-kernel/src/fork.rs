@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hames_protocol::{Actor, Event, FORMAT, Head, Kind, Parent, SessionCreated, SessionId};
+use hames_protocol::{Actor, Event, FORMAT, Head, Kind, Parent, Payload, SessionCreated, SessionId};
 
 use crate::journal::{Loaded, failed, load, now_ms};
 use crate::parts::{Store, StoreError};
@@ -20,17 +20,25 @@ pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Res
         )));
     }
     let id = new_session_id();
-    let parent = Parent { id: parent.clone(), seq: head.seq, hash: head.hash };
+    inherited.retain(|event| event.kind != SessionCreated::KIND);
+    let Some(Ok(Some(Payload::SessionCreated(original)))) =
+        store.read(parent, 0).await?.first().map(Event::payload)
+    else {
+        return Err(failed(format!("session {parent} has lost its first event, so it cannot be forked")));
+    };
+    let (copied, cache_key) = (inherited.len() as u64, state.cache_key.clone());
+    let parent = Parent { id: parent.clone(), seq: head.seq, hash: head.hash, copied, cache_key };
     let header = SessionCreated {
         format: FORMAT,
         id: id.clone(),
         folder: state.folder.clone(),
         parent: Some(parent.clone()),
+        ..original
     };
     let mut events =
         vec![Event::after(Head::default(), now_ms(), Actor::User, &header.into()).map_err(failed)?];
     let last = |events: &[Event]| events.last().map(Event::head).unwrap_or_default();
-    for event in inherited.into_iter().filter(|event| event.kind != SessionCreated::KIND) {
+    for event in inherited {
         events.push(event.moved_after(last(&events)));
     }
     for payload in repair(&state, Cause::Fork) {

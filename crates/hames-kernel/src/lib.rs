@@ -4,34 +4,45 @@
 //! - Intent before effect: a call runs only after `tool.started` is durable, and [`repair`] closes
 //!   what a crash left open.
 //! - One gate: every call passes the same pipeline, whoever makes it.
+//! - One budget: every attempt first reserves its worst case through the store.
 //! - Prompts only grow: an item that a request has carried changes only by a logged compaction or repair.
 //!
 //! There is no HTTP, file or process code here. Those arrive through the traits in [`parts`].
 
 mod arguments;
+mod budget;
 mod call;
 mod clip;
+mod compaction;
 mod context;
+mod drive;
 mod fork;
 mod gate;
 mod journal;
+mod opening;
 pub mod parts;
 mod picture;
 mod repair;
+mod request;
 mod sample;
 mod secrets;
 mod session;
 mod state;
 mod toolbox;
 mod turn;
+mod wake;
+mod window;
 
 pub use call::CallContext;
 pub use clip::{Clip, shorten};
 pub use fork::fork;
 pub use journal::Subscription;
+pub use opening::Opening;
 pub use repair::{Cause, repair};
+pub use request::transcribe;
 pub use secrets::Secrets;
-pub use session::{Opening, Session, SessionError, new_session_id};
+pub use session::{Session, SessionError, new_session_id};
 pub use state::{State, TurnState};
 pub use toolbox::{Exposure, Toolbox, nearest};
 pub use turn::{Halt, Turn};
+pub use window::{Fill, item_tokens, tokens};

@@ -3,7 +3,7 @@
 use hames_protocol::{Actor, CallId, CallResult, CallStatus, Content, Payload, RequestFailed, ToolFinished};
 
 use crate::State;
-use crate::state::OpenCall;
+use crate::state::{InFlight, OpenCall};
 
 /// Why nobody is working on the open calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +18,13 @@ pub enum Cause {
 
 /// The events that close the open requests and calls of `state`.
 pub fn repair(state: &State, cause: Cause) -> Vec<Payload> {
-    let error = || "hames stopped before the reply arrived".into();
-    let mut events: Vec<Payload> = state
-        .requests
-        .keys()
-        .map(|&request| RequestFailed { request, error: error(), retry_in_ms: Some(0) }.into())
-        .collect();
+    let lost = |(&request, flight): (&u64, &InFlight)| {
+        let error = "hames stopped before the reply arrived".into();
+        // In a fork, it is the parent that pays.
+        let usage = Some(flight.usage).filter(|_| cause != Cause::Fork);
+        RequestFailed { request, error, retry_in_ms: Some(0), usage, cost: usage.and(flight.cost) }.into()
+    };
+    let mut events: Vec<Payload> = state.requests.iter().map(lost).collect();
     // Calls run in order, so those behind a parked one wait with it.
     let mut waiting = false;
     for (&id, open) in &state.calls {
@@ -62,6 +63,7 @@ fn close(call: CallId, open: &OpenCall, cause: Cause) -> ToolFinished {
     ToolFinished {
         call,
         result: CallResult { status, content: vec![Content::text(text)] },
+        fee: 0,
         values: Default::default(),
     }
 }

@@ -1,24 +1,41 @@
-//! One step's request: derived from the log, timed, and retried in this one place.
+//! One step's request: reserved, logged, timed, and in this one place retried or handed to another model.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use hames_protocol::*;
 use tokio::time::{sleep, timeout};
 
+use crate::budget::{self, Reservation};
 use crate::journal::entries;
-use crate::parts::{ModelError, ModelErrorKind, ModelEvent, Request};
+use crate::parts::{Model, ModelError, ModelErrorKind, ModelEvent, Request};
 use crate::state::images;
-use crate::{Halt, Session, State, Turn};
+use crate::{Halt, Session, State, Turn, request};
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// A provider that asks for a longer wait than this has a spent quota, not a rate limit.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 
-pub(crate) async fn run(turn: &Turn, settings: RequestSettings, aside: Option<Aside>) -> Result<Reply, Halt> {
+const SMALLEST_WINDOW: u64 = 4_000;
+
+/// An attempt that is logged as started.
+struct Attempt {
+    number: u64,
+    request: Request,
+    /// The estimate of its input.
+    input: u64,
+    reservation: Reservation,
+    /// The bytes of the reply so far; `None` while it is not known that the provider is working on it.
+    streamed: Option<usize>,
+}
+
+pub(crate) async fn run(
+    turn: &Turn,
+    mut settings: RequestSettings,
+    aside: Option<Aside>,
+) -> Result<Reply, Halt> {
     let session = &*turn.session;
     let cap = session.parts.limits.steps;
     if session.read(|state| state.turn.as_ref().map_or(0, |turn| turn.steps) + state.requests.len() as u64)
@@ -28,75 +45,106 @@ pub(crate) async fn run(turn: &Turn, settings: RequestSettings, aside: Option<As
             "stopped at the cap of {cap} steps; raise --max-steps, or go on with --continue"
         )));
     }
-    let mut retries = 0;
+    if aside.is_none() {
+        settings.effort = settings.effort.or(session.models.read().effort);
+        budget::remind(turn).await?;
+    }
+    let (role, mut retries) = (aside.as_ref().map(|aside| aside.role.as_str()), 0);
     loop {
         turn.check()?;
-        let (number, request) = begin(session, &settings, &aside).await?;
-        let mut error = match turn.unless_halted(attempt(session, &request)).await {
-            Ok(Ok((reply, usage))) => return finish(session, number, reply, usage, aside.is_some()).await,
+        let (model, successor) = turn.route(role);
+        let mut attempt = begin(turn, &*model, &settings, &aside).await?;
+        let mut error = match turn.unless_halted(attempt.send(session, &*model)).await {
+            Ok(Ok((reply, usage))) => {
+                return attempt.finish(session, &*model, reply, usage, aside.is_some()).await;
+            }
             Ok(Err(error)) => error,
             Err(halt) => {
-                session
-                    .journal
-                    .log(
-                        Actor::Kernel,
-                        RequestFailed { request: number, error: halt.to_string(), retry_in_ms: None },
-                    )
-                    .await?;
+                attempt.streamed.get_or_insert(0);
+                attempt.fail(session, &*model, halt.to_string(), None, None).await?;
                 return Err(halt);
             }
         };
         error.message = session.parts.secrets.mask(error.message);
-        let refused = if aside.is_none() { refused_images(&request, error.kind) } else { Vec::new() };
-        let wait =
-            if refused.is_empty() { next_wait(session, &error, retries) } else { Some(Duration::ZERO) };
-        let failure = RequestFailed {
-            request: number,
-            error: error.message.clone(),
-            retry_in_ms: wait.map(|wait| wait.as_millis() as u64),
+        let repair = if aside.is_none() { repair_for(&attempt.request, &error) } else { None };
+        let mut wait = if repair.is_some() {
+            Some(Duration::ZERO)
+        } else {
+            next_wait(session, &*model, &error, retries)
         };
-        let repair = (!refused.is_empty())
-            .then(|| HistoryRepaired { cause: error.message.clone(), images: refused }.into());
-        session
-            .journal
-            .log_with(|_| entries(Actor::Kernel, [failure.into()].into_iter().chain(repair)))
-            .await?;
+        retries += 1;
+        let is_down = matches!(
+            error.kind,
+            ModelErrorKind::Passing | ModelErrorKind::Unreachable | ModelErrorKind::Fatal
+        );
+        if let Some(next) = successor.filter(|_| wait.is_none() && is_down && !settings.compact) {
+            turn.give_up_on(&model);
+            error.message += &format!("; going on with {}", next.profile().model);
+            (wait, retries) = (Some(Duration::ZERO), 0);
+        }
+        attempt.fail(session, &*model, error.message.clone(), wait, repair).await?;
+        if error.kind == ModelErrorKind::Overflow {
+            // Unless the provider names its window, that lies somewhere below this request. A tiny one proves nothing.
+            let guess = Some(attempt.input - attempt.input / 10).filter(|guess| *guess >= SMALLEST_WINDOW);
+            if let Some(window) = error.window.or(guess) {
+                turn.learn_window(model.profile(), window).await?;
+            }
+        }
         let Some(wait) = wait else {
-            if retries > 0 {
-                error.message +=
-                    &format!(" (gave up after {} attempts; --continue tries again)", retries + 1);
+            if retries > 1 {
+                error.message += &format!(" (gave up after {retries} attempts; --continue tries again)");
             }
             return Err(error.into());
         };
         turn.unless_halted(sleep(wait)).await?;
-        retries += 1;
     }
 }
 
-/// Logs the request's start, and builds it from the state at that very event.
+/// Reserves, logs the request's start, and builds it from the state at that very event.
 async fn begin(
-    session: &Session,
+    turn: &Turn,
+    model: &dyn Model,
     settings: &RequestSettings,
     aside: &Option<Aside>,
-) -> Result<(u64, Request), Halt> {
-    let (mut number, mut request) = (0, Request { settings: settings.clone(), ..Request::default() });
+) -> Result<Attempt, Halt> {
+    let (session, profile) = (&*turn.session, model.profile());
+    let continues = aside.as_ref().is_none_or(|aside| aside.scope == Scope::Conversation);
+    let input = session.read(|state| {
+        let own = request::derive(state, settings, aside.as_ref()).1;
+        if continues { state.gauge.estimate(own) } else { own }
+    });
+    let reservation = budget::reserve(turn, profile, input, settings.max_output).await?;
+    let settings = RequestSettings { max_output: reservation.max_output, ..settings.clone() };
+    let mut attempt = Attempt { number: 0, request: Request::default(), input, reservation, streamed: None };
+    let main = session.model();
     let started = |state: &State| {
-        number = state.last.request + 1;
-        request.prompt = state.prompt.clone().unwrap_or_default();
-        request.items = aside.as_ref().map_or_else(
-            || state.history.clone(),
-            |aside| aside.items.iter().cloned().map(Arc::new).collect(),
-        );
-        vec![(
-            Actor::Kernel,
-            RequestStarted { request: number, settings: settings.clone(), aside: aside.clone() }.into(),
-        )]
+        let (request, own) = request::derive(state, &settings, aside.as_ref());
+        (attempt.number, attempt.request) = (state.last.request + 1, request);
+        let switch = (state.model.as_ref() != Some(main.profile())).then(|| main.profile().clone().into());
+        let other = (profile != main.profile()).then(|| profile.clone());
+        let started = RequestStarted {
+            request: attempt.number,
+            settings,
+            aside: aside.clone(),
+            model: other,
+            counted: own,
+            estimate: input,
+        };
+        entries(Actor::Kernel, switch.into_iter().chain([started.into()]))
     };
-    session.journal.log_with(started).await?;
+    if let Err(error) = session.journal.log_with(started).await {
+        attempt.reservation.settle(session, &Usage::default(), Some(0)).await?;
+        return Err(error.into());
+    }
 
     let mut loaded = HashMap::new();
-    for blob in
-        request.items.iter().flat_map(|item| images(item)).map(|image| image.blob).collect::<BTreeSet<_>>()
+    for blob in attempt
+        .request
+        .items
+        .iter()
+        .flat_map(|item| images(item))
+        .map(|image| image.blob)
+        .collect::<BTreeSet<_>>()
     {
         let cached = session.images.lock().get(&blob).cloned();
         let bytes = match cached {
@@ -106,56 +154,100 @@ async fn begin(
         loaded.extend(bytes.map(|bytes| (blob, bytes)));
     }
     session.images.lock().clone_from(&loaded);
-    request.images = loaded;
-    Ok((number, request))
+    attempt.request.images = loaded;
+    Ok(attempt)
 }
 
-async fn attempt(session: &Session, request: &Request) -> Result<(Reply, Usage), ModelError> {
-    let model = &session.parts.model;
-    let patience = model.patience();
-    let (mut stream, mut limit) = (model.stream(request), (patience.first_token, "first_token_timeout"));
-    loop {
+impl Attempt {
+    async fn send(&mut self, session: &Session, model: &dyn Model) -> Result<(Reply, Usage), ModelError> {
+        let patience = model.patience();
+        let (mut stream, mut limit) =
+            (model.stream(&self.request), (patience.first_token, "first_token_timeout"));
         let passing = |message| ModelError::new(ModelErrorKind::Passing, message);
-        let silent = |_| {
-            passing(format!(
-                "the model sent nothing for {:?}; if it is only slow, raise parts.model.{}",
-                limit.0, limit.1
-            ))
-        };
-        let event = timeout(limit.0, stream.next()).await.map_err(silent)?;
-        match event.ok_or_else(|| passing("the reply ended before it was complete".into()))?? {
-            ModelEvent::Delta(delta) => session.journal.delta(delta),
-            ModelEvent::Notice(_) => continue,
-            ModelEvent::Done(reply, usage) => return Ok((reply, usage)),
+        loop {
+            let Ok(event) = timeout(limit.0, stream.next()).await else {
+                self.streamed.get_or_insert(0);
+                return Err(passing(format!(
+                    "the model sent nothing for {:?}; if it is only slow, raise parts.model.{}",
+                    limit.0, limit.1
+                )));
+            };
+            match event.ok_or_else(|| passing("the reply ended before it was complete".into()))?? {
+                ModelEvent::Delta(delta) => {
+                    let (Delta::Text(text) | Delta::Reasoning(text) | Delta::Arguments(text)) = &delta;
+                    *self.streamed.get_or_insert(0) += text.len();
+                    session.journal.delta(delta);
+                    limit = (patience.idle, "idle_timeout");
+                }
+                ModelEvent::Notice(text) => session.notify(text).await,
+                ModelEvent::Done(reply, usage) => return Ok((reply, usage)),
+            }
         }
-        limit = (patience.idle, "idle_timeout");
+    }
+
+    async fn finish(
+        self,
+        session: &Session,
+        model: &dyn Model,
+        mut reply: Reply,
+        usage: Usage,
+        aside: bool,
+    ) -> Result<Reply, Halt> {
+        session.reached.lock().insert(model.profile().base_url.clone());
+        let cost = usage.cost(model.profile().prices.as_ref());
+        self.reservation.settle(session, &usage, cost).await?;
+        let finished = |state: &State| {
+            if !aside {
+                reply.calls.iter_mut().zip(state.last.call + 1..).for_each(|(call, id)| call.id = id);
+            }
+            vec![(
+                Actor::Model,
+                RequestFinished { request: self.number, reply: reply.clone(), usage, cost }.into(),
+            )]
+        };
+        session.journal.log_with(finished).await?;
+        Ok(reply)
+    }
+
+    /// A provider bills a reply that it had begun, and never says how much, so that is estimated.
+    async fn fail(
+        &self,
+        session: &Session,
+        model: &dyn Model,
+        error: String,
+        wait: Option<Duration>,
+        repair: Option<HistoryRepaired>,
+    ) -> Result<(), Halt> {
+        let usage = self.streamed.map(|bytes| Usage {
+            input: self.input,
+            output: bytes.div_ceil(4) as u64,
+            estimated: true,
+            ..Usage::default()
+        });
+        let cost = usage.and_then(|usage| usage.cost(model.profile().prices.as_ref()));
+        self.reservation.settle(session, &usage.unwrap_or_default(), cost).await?;
+        let failure = RequestFailed {
+            request: self.number,
+            error,
+            retry_in_ms: wait.map(|wait| wait.as_millis() as u64),
+            usage,
+            cost,
+        };
+        Ok(session
+            .journal
+            .log_with(|_| {
+                entries(Actor::Kernel, [failure.into()].into_iter().chain(repair.map(Payload::from)))
+            })
+            .await?)
     }
 }
 
-async fn finish(
-    session: &Session,
-    request: u64,
-    mut reply: Reply,
-    usage: Usage,
-    aside: bool,
-) -> Result<Reply, Halt> {
-    session.reached_model.store(true, Ordering::Relaxed);
-    let finished = |state: &State| {
-        if !aside {
-            reply.calls.iter_mut().zip(state.last.call + 1..).for_each(|(call, id)| call.id = id);
-        }
-        vec![(Actor::Model, RequestFinished { request, reply: reply.clone(), usage }.into())]
-    };
-    session.journal.log_with(finished).await?;
-    Ok(reply)
-}
-
 /// How long to wait before another attempt, if one may help.
-fn next_wait(session: &Session, error: &ModelError, retries: u32) -> Option<Duration> {
-    let patience = session.parts.model.patience();
+fn next_wait(session: &Session, model: &dyn Model, error: &ModelError, retries: u32) -> Option<Duration> {
+    let patience = model.patience();
     let may_pass = match error.kind {
         ModelErrorKind::Passing => true,
-        ModelErrorKind::Unreachable => session.reached_model.load(Ordering::Relaxed),
+        ModelErrorKind::Unreachable => session.reached.lock().contains(&model.profile().base_url),
         _ => false,
     };
     // Jitter keeps many agents behind one rate limit from returning together.
@@ -168,18 +260,25 @@ fn next_wait(session: &Session, error: &ModelError, retries: u32) -> Option<Dura
     (may_pass && retries < patience.retries && wait <= LONGEST_RETRY_AFTER).then_some(wait)
 }
 
-/// The pictures to leave out after a refusal: those that no accepted request has carried, and
-/// failing that, if the provider blames pictures, all of them.
-fn refused_images(request: &Request, kind: ModelErrorKind) -> Vec<Hash> {
+/// What to leave out after a refusal. Each repair removes its own cause, so none is made twice.
+fn repair_for(request: &Request, error: &ModelError) -> Option<HistoryRepaired> {
     let blobs = |items: &[Arc<Item>]| -> Vec<Hash> {
         items.iter().flat_map(|item| images(item)).map(|image| image.blob).collect()
     };
+    // Pictures that no accepted request has carried are the first suspects.
     let last_reply = request.items.iter().rposition(|item| matches!(**item, Item::Step { .. })).unwrap_or(0);
     let fresh = blobs(&request.items[last_reply..]);
-    match kind {
+    let images = match error.kind {
         ModelErrorKind::Image if fresh.is_empty() => blobs(&request.items),
         ModelErrorKind::Image => fresh,
-        ModelErrorKind::Rejected if request.settings == RequestSettings::default() => fresh,
+        ModelErrorKind::Rejected if request.settings.output_schema.is_none() => fresh,
         _ => Vec::new(),
-    }
+    };
+    let replayed = |item: &Arc<Item>| matches!(&**item, Item::Step { reply, .. } if reply.raw.is_some());
+    let reasoning = error.kind == ModelErrorKind::Signature && request.items.iter().any(replayed);
+    (reasoning || !images.is_empty()).then(|| HistoryRepaired {
+        cause: error.message.clone(),
+        images,
+        reasoning,
+    })
 }

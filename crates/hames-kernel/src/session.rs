@@ -1,17 +1,17 @@
-//! A session that this process writes: opening it, its inbox, its turns, and closing it.
+//! A session that this process writes: its inbox, its turns, and closing it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use hames_protocol::*;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use crate::journal::{Entries, Journal, Loaded, entries, load};
-use crate::parts::{Epoch, Parts, Store, StoreError};
-use crate::turn::{drive, ended};
-use crate::{Cause, Halt, State, Subscription, Turn, picture, repair};
+use crate::drive::{drive, ended};
+use crate::journal::{Entries, Journal, entries};
+use crate::parts::{Model, Models, Parts, StoreError};
+use crate::{Cause, Halt, State, Subscription, Turn, compaction, picture, repair};
 
 /// The most text that one input may hold.
 const MAX_INPUT_BYTES: usize = 4 << 20;
@@ -37,82 +37,6 @@ pub enum SessionError {
     Store(#[from] StoreError),
 }
 
-/// A stored session, locked and read. Its state decides which parts it is then opened with.
-pub struct Opening {
-    store: Arc<dyn Store>,
-    id: SessionId,
-    epoch: Epoch,
-    loaded: Loaded,
-    /// What was found wrong with the log, for the person.
-    pub notices: Vec<String>,
-}
-
-impl Opening {
-    /// Begins a new session.
-    pub async fn create(store: Arc<dyn Store>) -> Result<Self, StoreError> {
-        let id = new_session_id();
-        let epoch = store.create(&id).await?;
-        Ok(Self { store, id, epoch, loaded: Loaded::default(), notices: Vec::new() })
-    }
-
-    /// Becomes the writer of a stored session.
-    pub async fn resume(store: Arc<dyn Store>, id: SessionId) -> Result<Self, StoreError> {
-        let lease = store.acquire(&id).await?;
-        match load(&*store, &id, u64::MAX, drop).await {
-            Ok(mut loaded) => {
-                let notices = lease.notice.into_iter().chain(loaded.broken.take()).collect();
-                Ok(Self { store, id, epoch: lease.epoch, loaded, notices })
-            }
-            Err(error) => {
-                store.release(&id, lease.epoch).await;
-                Err(error)
-            }
-        }
-    }
-
-    /// The state as the log left it.
-    pub fn state(&self) -> &State {
-        &self.loaded.state
-    }
-
-    /// The number of the log's last event.
-    pub fn seq(&self) -> u64 {
-        self.loaded.head.seq
-    }
-
-    /// Lets go of the session unchanged.
-    pub async fn abandon(self) {
-        self.store.release(&self.id, self.epoch).await;
-    }
-
-    /// Closes what a crash left open, and makes the session ready for turns.
-    pub async fn open(self, parts: Parts) -> Result<Arc<Session>, StoreError> {
-        let Self { store, id, epoch, loaded, .. } = self;
-        let folder = parts.folder.clone();
-        let mut opening = entries(Actor::Kernel, repair(&loaded.state, Cause::Crash));
-        if loaded.head.seq == 0 {
-            opening.push((
-                Actor::User,
-                SessionCreated { format: FORMAT, id: id.clone(), folder, parent: None }.into(),
-            ));
-        } else if loaded.state.folder != folder {
-            opening.push((Actor::User, SessionMoved { folder }.into()));
-        }
-        let journal = Journal::new(id, store, epoch, loaded, parts.observers.clone());
-        if let Err(error) = journal.log_with(|_| opening).await {
-            journal.close().await;
-            return Err(error);
-        }
-        Ok(Arc::new(Session {
-            journal,
-            parts,
-            current: Default::default(),
-            images: Default::default(),
-            reached_model: Default::default(),
-        }))
-    }
-}
-
 struct Running {
     turn: Turn,
     end: watch::Receiver<Option<TurnEnded>>,
@@ -126,10 +50,30 @@ pub struct Session {
     current: tokio::sync::Mutex<Option<Running>>,
     /// The pictures of the last request, which the next will carry again.
     pub(crate) images: Mutex<HashMap<Hash, Arc<[u8]>>>,
-    pub(crate) reached_model: AtomicBool,
+    pub(crate) models: RwLock<Models>,
+    /// The endpoints that have answered since it was opened.
+    pub(crate) reached: Mutex<HashSet<String>>,
+    notified: Mutex<HashSet<String>>,
+    /// Counts the background work that a turn waits for.
+    pub(crate) awaited: watch::Sender<usize>,
+    pub(crate) closing: CancellationToken,
 }
 
 impl Session {
+    pub(crate) fn new(journal: Arc<Journal>, parts: Parts) -> Arc<Self> {
+        Arc::new(Self {
+            journal,
+            models: RwLock::new(parts.models.clone()),
+            parts,
+            current: Default::default(),
+            images: Default::default(),
+            reached: Default::default(),
+            notified: Default::default(),
+            awaited: Default::default(),
+            closing: Default::default(),
+        })
+    }
+
     /// Its id.
     pub fn id(&self) -> &SessionId {
         &self.journal.id
@@ -143,6 +87,50 @@ impl Session {
     /// Its events after number `after`, and the deltas from now on.
     pub fn subscribe(&self, after: u64) -> Subscription {
         self.journal.subscribe(after)
+    }
+
+    /// The model that does the work.
+    pub fn model(&self) -> Arc<dyn Model> {
+        self.models.read().main.clone()
+    }
+
+    /// Sends requests to other models, from the next one on.
+    pub fn set_models(&self, models: Models) {
+        *self.models.write() = models;
+    }
+
+    /// Records a person's verdict on a turn, by default the last task.
+    pub async fn judge(&self, turn: Option<u64>, accepted: bool) -> Result<(), SessionError> {
+        judge(&self.journal, turn, accepted).await
+    }
+
+    /// Gives the conversation's fragment called `name`, such as a summary, another text.
+    pub async fn rewrite_fragment(&self, name: &str, text: &str) -> Result<(), SessionError> {
+        let current = self.current.lock().await;
+        if current.as_ref().is_some_and(|running| running.end.borrow().is_none()) {
+            return Err(SessionError::Busy);
+        }
+        let (history, fragments) = self.read(|state| (state.history.clone(), state.fragments.clone()));
+        let mut items: Vec<Item> = history.iter().map(|item| (**item).clone()).collect();
+        let pieces = items
+            .iter_mut()
+            .filter_map(|item| if let Item::User { content } = item { Some(content) } else { None });
+        let piece = pieces
+            .flatten()
+            .find(|piece| matches!(piece, Content::Fragment(fragment) if fragment.name == name));
+        let piece = piece.ok_or_else(|| SessionError::Invalid(format!("the conversation has no {name}")))?;
+        *piece = self.admit(vec![Content::Fragment(Fragment::new(name, text))])?.remove(0);
+        Ok(compaction::replace(self, &format!("the user edited the {name}"), &history, fragments, items)
+            .await?)
+    }
+
+    /// Tells the person something, once.
+    pub(crate) async fn notify(&self, text: String) {
+        let text = self.parts.secrets.mask(text);
+        if self.notified.lock().insert(text.clone()) {
+            // If the log fails, so does the next append, which reports it.
+            let _ = self.journal.log(Actor::Kernel, NoticeRaised { text }).await;
+        }
     }
 
     /// Stores a picture in a form that models accept.
@@ -163,7 +151,7 @@ impl Session {
         Ok(self.journal.log_with(|state| vec![input(state, kind, content)]).await?)
     }
 
-    /// Starts a turn on `content`. With none, continues the turn that was left open.
+    /// Starts a turn on `content`. With none, continues the turn that was left open, or starts one on the inbox.
     pub async fn start_turn(
         self: &Arc<Self>,
         content: Vec<Content>,
@@ -173,20 +161,22 @@ impl Session {
         if current.as_ref().is_some_and(|running| running.end.borrow().is_none()) {
             return Err(SessionError::Busy);
         }
-        let continues = content.is_empty() && self.read(|state| state.turn.is_some());
-        let content = if continues { None } else { Some(self.admit(content)?) };
+        let (is_open, has_input) = self.read(|state| {
+            (state.turn.is_some(), state.inbox.iter().any(|input| input.kind != InputKind::Inject))
+        });
+        let continues = content.is_empty() && is_open && options.compact.is_none();
+        let needs_none = content.is_empty() && (is_open || has_input || options.compact.is_some());
+        let content = if needs_none { None } else { Some(self.admit(content)?) };
         self.journal
             .log_with(|state| {
                 // A result that could not be logged has left its call open, as a crash would.
                 let mut all: Entries = entries(Actor::Kernel, repair(state, Cause::Crash));
-                if let Some(content) = content {
+                if !continues {
+                    let crashed = || Err(Halt::Failed("hames stopped during this turn".into()));
                     all.extend(
-                        state
-                            .turn
-                            .as_ref()
-                            .map(|turn| (Actor::Kernel, ended(turn, Err(Halt::Interrupted)).into())),
+                        state.turn.as_ref().map(|turn| (Actor::Kernel, ended(turn, crashed()).into())),
                     );
-                    all.push(input(state, InputKind::Steer, content));
+                    all.extend(content.map(|content| input(state, InputKind::Steer, content)));
                     all.push((Actor::Kernel, TurnStarted { turn: state.last.turn + 1, options }.into()));
                 }
                 all
@@ -234,6 +224,7 @@ impl Session {
 
     /// Stops the turn and the jobs, and releases the log. Returns the jobs that were running.
     pub async fn close(&self) -> Vec<Job> {
+        self.closing.cancel();
         self.halt(Halt::Closed).await;
         self.wait().await;
         self.current.lock().await.take();
@@ -272,12 +263,8 @@ impl Session {
                 bytes += text.len();
             }
         }
-        let window = self
-            .parts
-            .model
-            .profile()
-            .context_window
-            .map(|tokens| tokens.saturating_mul(MAX_BYTES_PER_TOKEN));
+        let window =
+            self.model().profile().context_window.map(|tokens| tokens.saturating_mul(MAX_BYTES_PER_TOKEN));
         let limit = window.map_or(MAX_INPUT_BYTES, |window| window.min(MAX_INPUT_BYTES as u64) as usize);
         if bytes > limit {
             return Err(SessionError::Invalid(format!(
@@ -289,6 +276,21 @@ impl Session {
         }
         Ok(content)
     }
+}
+
+pub(crate) async fn judge(
+    journal: &Arc<Journal>,
+    turn: Option<u64>,
+    accepted: bool,
+) -> Result<(), SessionError> {
+    let last = journal.state.borrow().last.task;
+    let turn = Some(turn.unwrap_or(last)).filter(|turn| (1..=last).contains(turn));
+    let turn = turn.ok_or_else(|| {
+        SessionError::Invalid(format!(
+            "the session's turns are numbered from 1, and its last task is turn {last}"
+        ))
+    })?;
+    Ok(journal.log(Actor::User, TurnJudged { turn, accepted }).await?)
 }
 
 fn input(state: &State, kind: InputKind, content: Vec<Content>) -> (Actor, Payload) {

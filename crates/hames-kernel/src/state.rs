@@ -11,8 +11,11 @@ use std::sync::Arc;
 use hames_protocol::*;
 use serde::{Deserialize, Serialize};
 
+use crate::window::{Gauge, prompt_tokens};
+
 /// How much of a running call's output is kept for the model, should the call never finish.
 const KEPT_OUTPUT: usize = 8_000;
+const RECENT_STEPS: usize = 24;
 
 /// All that a session knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,14 +39,33 @@ pub struct State {
     pub turn: Option<TurnState>,
     /// The tokens used by the whole session.
     pub usage: Usage,
+    /// What the whole session has cost.
+    pub spend: Spend,
+    /// The caps that it was last given.
+    pub budget: Budget,
+    /// Tells providers which requests share a prefix.
+    pub cache_key: String,
     /// The model has not yet replied to something that asks for a reply.
     pub reply_owed: bool,
     pub(crate) calls: BTreeMap<CallId, OpenCall>,
-    /// Requests in flight, and whether each is an aside.
-    pub(crate) requests: BTreeMap<u64, bool>,
+    pub(crate) requests: BTreeMap<u64, InFlight>,
+    pub(crate) gauge: Gauge,
+    /// Our count of the system prompt's tokens, and of the tools'.
+    pub(crate) prompt_tokens: (u64, u64),
     /// A request has carried the last item, so it may no longer grow.
     pub(crate) sealed: bool,
     pub(crate) last: Numbers,
+}
+
+/// A request without a reply.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct InFlight {
+    pub aside: bool,
+    pub counted: u64,
+    /// Its input, and what that costs: what it is booked at should hames never see its end.
+    pub usage: Usage,
+    pub cost: Option<Nanos>,
 }
 
 /// The highest numbers given out so far.
@@ -52,6 +74,8 @@ pub struct State {
 pub(crate) struct Numbers {
     pub input: u64,
     pub turn: u64,
+    /// The last turn that did more than compact.
+    pub task: u64,
     pub request: u64,
     pub call: CallId,
 }
@@ -68,6 +92,10 @@ pub struct TurnState {
     pub steps: u64,
     /// Its tokens.
     pub usage: Usage,
+    /// What it has cost.
+    pub spend: Spend,
+    /// A hash of the calls and results of each of its last steps since the last input.
+    pub recent: Vec<Hash>,
     /// The words of the last reply, joined to those before if the output limit came between.
     pub answer: String,
     /// Why the last reply ended.
@@ -95,10 +123,17 @@ impl State {
     /// Folds in the next event.
     pub fn apply(&mut self, payload: Payload) -> serde_json::Result<()> {
         match payload {
-            Payload::SessionCreated(created) => self.folder = created.folder,
+            Payload::SessionCreated(created) => {
+                self.folder = created.folder;
+                self.cache_key = created.parent.map_or(created.id.to_string(), |parent| parent.cache_key);
+            }
+            Payload::Budget(budget) => self.budget = budget,
+            Payload::TurnJudged(_) | Payload::NoticeRaised(_) => {}
             Payload::SessionMoved(moved) => self.folder = moved.folder,
             Payload::ModelProfile(profile) => self.model = Some(profile),
-            Payload::Prompt(prompt) => self.prompt = Some(Arc::new(prompt)),
+            Payload::Prompt(prompt) => {
+                (self.prompt_tokens, self.prompt) = (prompt_tokens(&prompt), Some(Arc::new(prompt)))
+            }
             Payload::ContextAdded(added) => self.add_context(added),
             Payload::Input(input) => {
                 self.last.input = self.last.input.max(input.id);
@@ -109,21 +144,31 @@ impl State {
                     self.inbox.extract_if(.., |input| taken.inputs.contains(&input.id)).collect();
                 for input in inputs {
                     self.reply_owed |= input.kind != InputKind::Inject;
+                    self.turn.iter_mut().for_each(|turn| turn.recent.clear());
                     self.say(input.content);
                 }
             }
             Payload::TurnStarted(TurnStarted { turn, options }) => {
                 self.last.turn = self.last.turn.max(turn);
+                self.last.task = if options.compact.is_none() { turn } else { self.last.task };
                 self.turn = Some(TurnState { number: turn, options, ..TurnState::default() });
             }
             Payload::TurnEnded(_) => self.turn = None,
             Payload::RequestStarted(started) => {
                 self.last.request = self.last.request.max(started.request);
                 self.sealed |= started.aside.is_none();
-                self.requests.insert(started.request, started.aside.is_some());
+                let usage = Usage { input: started.estimate, estimated: true, ..Usage::default() };
+                let cost = usage.cost(
+                    started.model.as_ref().or(self.model.as_ref()).and_then(|model| model.prices.as_ref()),
+                );
+                self.requests.insert(
+                    started.request,
+                    InFlight { aside: started.aside.is_some(), counted: started.counted, usage, cost },
+                );
             }
             Payload::RequestFailed(failed) => {
                 self.requests.remove(&failed.request);
+                failed.usage.into_iter().for_each(|usage| self.book(usage, failed.cost));
                 if let Some(turn) = &mut self.turn {
                     turn.steps += u64::from(failed.retry_in_ms.is_none());
                 }
@@ -149,7 +194,7 @@ impl State {
             }),
             Payload::ToolFinished(finished) => self.finish_call(finished),
             Payload::StateSet(set) => self.set_values(set.values),
-            Payload::HistoryRepaired(repaired) => self.omit_images(&repaired),
+            Payload::HistoryRepaired(repaired) => self.leave_out(&repaired),
             Payload::HistoryCompacted(compacted) => *self = serde_json::from_value(compacted.state)?,
         }
         Ok(())
@@ -186,12 +231,20 @@ impl State {
         self.say(vec![Content::Fragment(fragment)]);
     }
 
-    fn finish_request(&mut self, RequestFinished { request, reply, usage }: RequestFinished) {
-        let aside = self.requests.remove(&request).unwrap_or(false);
+    fn book(&mut self, usage: Usage, cost: Option<Nanos>) {
         self.usage += usage;
+        self.spend.add(cost);
+        if let Some(turn) = &mut self.turn {
+            turn.usage += usage;
+            turn.spend.add(cost);
+        }
+    }
+
+    fn finish_request(&mut self, RequestFinished { request, reply, usage, cost }: RequestFinished) {
+        let InFlight { aside, counted, .. } = self.requests.remove(&request).unwrap_or_default();
+        self.book(usage, cost);
         if let Some(turn) = &mut self.turn {
             turn.steps += 1;
-            turn.usage += usage;
             if !aside {
                 if turn.stop != Stop::Length || self.history.last().is_some_and(|item| has_calls(item)) {
                     turn.answer.clear();
@@ -202,6 +255,9 @@ impl State {
         }
         if aside {
             return;
+        }
+        if !usage.estimated {
+            self.gauge = Gauge { reported: usage.all_input(), own: counted };
         }
         self.reply_owed = !reply.calls.is_empty() || reply.stop == Stop::Pause;
         // Providers refuse a blank message, so a blank reply stays in the log alone.
@@ -223,9 +279,10 @@ impl State {
         }
     }
 
-    fn finish_call(&mut self, ToolFinished { call, result, values }: ToolFinished) {
+    fn finish_call(&mut self, ToolFinished { call, result, fee, values }: ToolFinished) {
         let Some(open) = self.calls.remove(&call) else { return };
         self.set_values(values);
+        self.book(Usage::default(), Some(fee));
         if open.caller != Actor::Model {
             return;
         }
@@ -234,10 +291,15 @@ impl State {
             Some((reply.calls.iter().position(|made| made.id == call)?, item))
         });
         if let Some((at, item)) = slot
-            && let Item::Step { results, .. } = Arc::make_mut(item)
+            && let Item::Step { reply, results } = Arc::make_mut(item)
             && let Some(slot) = results.get_mut(at)
         {
             *slot = Some(result);
+            if let Some(turn) = self.turn.as_mut().filter(|_| results.iter().all(Option::is_some)) {
+                let calls: Vec<_> = reply.calls.iter().map(|call| (&call.name, &call.arguments)).collect();
+                turn.recent.push(Hash::of(serde_json::to_vec(&(calls, results)).unwrap_or_default()));
+                turn.recent.drain(..turn.recent.len().saturating_sub(RECENT_STEPS));
+            }
         }
     }
 
@@ -251,7 +313,13 @@ impl State {
         }
     }
 
-    fn omit_images(&mut self, HistoryRepaired { cause, images: refused }: &HistoryRepaired) {
+    fn leave_out(&mut self, HistoryRepaired { cause, images: refused, reasoning }: &HistoryRepaired) {
+        self.gauge = self.gauge.rebased();
+        for item in self.history.iter_mut().filter(|_| *reasoning) {
+            if let Item::Step { reply, .. } = Arc::make_mut(item) {
+                reply.raw = None;
+            }
+        }
         let affected =
             self.history.iter_mut().filter(|item| images(item).any(|image| refused.contains(&image.blob)));
         for item in affected {

@@ -1,20 +1,21 @@
-//! The handle that a driver works with, and the frame that the kernel puts around every driver.
+//! The handle that a driver works with.
 //!
 //! Requests and calls run in tasks that the kernel tracks. A driver that drops a future, hangs or
 //! panics therefore cannot leave an effect unlogged, and cannot outlast a cap.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use hames_protocol::*;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
-use crate::journal::{entries, failed};
-use crate::parts::{ModelError, StoreError};
-use crate::{Cause, Session, State, TurnState, context, gate, repair, sample};
+use crate::journal::entries;
+use crate::parts::{Model, ModelError, StoreError};
+use crate::{Cause, Fill, Session, State, TurnState, compaction, gate, repair, sample};
 
 /// Why a turn cannot go on.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -46,9 +47,12 @@ pub struct Turn {
     pub(crate) session: Arc<Session>,
     pub(crate) cancel: CancellationToken,
     reason: Arc<OnceLock<Halt>>,
-    tasks: TaskTracker,
+    pub(crate) tasks: TaskTracker,
     /// Held by whatever reads the conversation in order to extend it.
     floor: Arc<Mutex<()>>,
+    given_up: Arc<parking_lot::Mutex<Vec<Arc<dyn Model>>>>,
+    /// When the turn would have started, had it never waited for a person.
+    pub(crate) clock: Arc<parking_lot::Mutex<Instant>>,
 }
 
 impl Turn {
@@ -59,6 +63,8 @@ impl Turn {
             reason: Default::default(),
             tasks: Default::default(),
             floor: Default::default(),
+            given_up: Default::default(),
+            clock: Arc::new(Instant::now().into()),
         }
     }
 
@@ -80,6 +86,16 @@ impl Turn {
     /// Moves the oldest follow-up into the conversation, and says whether there was one.
     pub async fn take_follow_up(&self) -> Result<bool, Halt> {
         self.take(1, |kind| kind == InputKind::FollowUp).await
+    }
+
+    /// Whether the conversation can be compacted.
+    pub fn can_compact(&self) -> bool {
+        self.session.parts.compactor.is_some()
+    }
+
+    /// Whether the model that does the work takes requests with [`RequestSettings::compact`].
+    pub fn can_compact_natively(&self) -> bool {
+        self.route(None).0.can_compact()
     }
 
     /// Tells the model something, and asks for its reply.
@@ -108,11 +124,43 @@ impl Turn {
         .await
     }
 
-    /// Sends `items` in place of the conversation. It is logged and counted, but leaves no trace there.
-    pub async fn aside(&self, role: &str, items: Vec<Item>) -> Result<Reply, Halt> {
-        let aside = Aside { role: role.into(), items };
-        self.tracked(|turn| async move { sample::run(&turn, RequestSettings::default(), Some(aside)).await })
-            .await
+    /// Makes a side request. It is logged and budgeted, but leaves no trace in the conversation,
+    /// and calls in its reply never run.
+    pub async fn aside(&self, aside: Aside, settings: RequestSettings) -> Result<Reply, Halt> {
+        self.tracked(|turn| async move { sample::run(&turn, settings, Some(aside)).await }).await
+    }
+
+    /// What fills the window of the model that does the work.
+    pub fn fill(&self) -> Fill {
+        let window = self.window(None);
+        self.session.read(|state| Fill::of(state, window))
+    }
+
+    /// The window of the model for `role`, or for the work: as configured, or smaller if an overflow has shown that.
+    pub fn window(&self, role: Option<&str>) -> Option<u64> {
+        let model = self.route(role).0;
+        let learned = self.value(&window_key(model.profile())).and_then(|tokens| tokens.as_u64());
+        model.profile().context_window.into_iter().chain(learned).min()
+    }
+
+    /// Whether requests for `role` go to the model that does the work, and so share its cache.
+    pub fn shares_model(&self, role: &str) -> bool {
+        self.route(Some(role)).0.profile().origin() == self.route(None).0.profile().origin()
+    }
+
+    /// Waits, at no cost, for background work that the turn should see the end of. Says whether it brought input.
+    pub async fn await_background(&self) -> Result<bool, Halt> {
+        let (mut state, mut awaited) =
+            (self.session.journal.state.subscribe(), self.session.awaited.subscribe());
+        let has_input = |state: &State| state.inbox.iter().any(|input| input.kind != InputKind::Inject);
+        let either = async {
+            tokio::select! {
+                _ = state.wait_for(has_input) => {}
+                _ = awaited.wait_for(|count| *count == 0) => {}
+            }
+        };
+        self.unless_halted(either).await?;
+        Ok(self.session.read(has_input))
     }
 
     /// Runs the model's open calls, overlapping those whose effects are disjoint.
@@ -139,38 +187,36 @@ impl Turn {
     }
 
     /// Has the compactor shorten the conversation, and renders the fragments afresh.
-    pub async fn compact(&self, cause: &str) -> Result<(), Halt> {
-        let parts = &self.session.parts;
-        let compactor =
-            parts.compactor.as_ref().ok_or_else(|| Halt::Failed("no compactor is configured".into()))?;
+    pub async fn compact(&self, cause: &str, focus: &str) -> Result<(), Halt> {
         let _floor = self.floor.lock().await;
         self.close_open_calls().await?;
-        let (dialogue, prompt, before) =
-            self.session.read(|state| (dialogue(state), state.prompt.clone(), state.history.clone()));
-        let items = compactor.compact(self, dialogue).await?;
-        let fragments = context::render(parts, &prompt.unwrap_or_default()).await?;
-        let mut outcome = Ok(());
-        let compacted = |state: &State| {
-            let mut next = State { history: Vec::new(), fragments: Vec::new(), ..state.clone() };
-            fragments
-                .into_iter()
-                .for_each(|fragment| next.add_context(ContextAdded { fragment, wakes: false }));
-            for item in items {
-                match item {
-                    Item::User { content } => next.say(content),
-                    step @ Item::Step { .. } => next.history.push(step.into()),
-                }
-            }
-            let folded = if state.history == before {
-                serde_json::to_value(next).map_err(failed)
-            } else {
-                Err(failed("the conversation grew while it was being compacted"))
-            };
-            let payload = folded.map(|state| HistoryCompacted { cause: cause.into(), state }.into());
-            entries(Actor::Driver, payload.map_err(|error| outcome = Err(error)).ok())
-        };
-        self.session.journal.log_with(compacted).await?;
-        Ok(outcome?)
+        compaction::compact(self, cause, focus).await
+    }
+
+    /// The model for `role`, and the one that would take over from it.
+    pub(crate) fn route(&self, role: Option<&str>) -> (Arc<dyn Model>, Option<Arc<dyn Model>>) {
+        let (models, given_up) = (self.session.models.read(), self.given_up.lock());
+        let chain = role
+            .and_then(|role| models.roles.get(role))
+            .into_iter()
+            .chain([&models.main])
+            .chain(&models.fallbacks);
+        let mut usable = chain.filter(|model| !given_up.iter().any(|down| Arc::ptr_eq(down, model))).cloned();
+        (usable.next().unwrap_or_else(|| models.main.clone()), usable.next())
+    }
+
+    /// For the rest of this turn. The next tries it again.
+    pub(crate) fn give_up_on(&self, model: &Arc<dyn Model>) {
+        self.given_up.lock().push(model.clone());
+    }
+
+    pub(crate) async fn learn_window(&self, model: &ModelProfile, tokens: u64) -> Result<(), Halt> {
+        self.log(Actor::Kernel, StateSet { values: [(window_key(model), tokens.into())].into() }).await
+    }
+
+    /// How long the turn has worked, not counting waits for a person.
+    pub(crate) fn worked(&self) -> Duration {
+        self.clock.lock().elapsed()
     }
 
     async fn call_as(&self, caller: Actor, tool: &str, arguments: Value) -> Result<CallResult, Halt> {
@@ -260,98 +306,7 @@ impl Turn {
     }
 }
 
-/// The conversation without its standing fragments.
-fn dialogue(state: &State) -> Vec<Item> {
-    let standing = |piece: &Content| matches!(piece, Content::Fragment(said) if state.fragments.iter().any(|fragment| fragment.name == said.name));
-    let items = state.history.iter().filter_map(|item| match &**item {
-        Item::User { content } => {
-            let content: Vec<_> = content.iter().filter(|piece| !standing(piece)).cloned().collect();
-            (!content.is_empty()).then_some(Item::User { content })
-        }
-        step @ Item::Step { .. } => Some(step.clone()),
-    });
-    items.collect()
-}
-
-/// Runs the driver to the turn's end, and logs that end.
-pub(crate) async fn drive(turn: Turn) -> TurnEnded {
-    let session = &turn.session;
-    let driver = AbortOnDropHandle::new(tokio::spawn(run_driver(turn.clone())));
-    let result = tokio::select! {
-        result = turn.unless_halted(driver) => match result {
-            Ok(Ok(result)) => result,
-            Ok(Err(panic)) => Err(Halt::Failed(format!("the driver failed: {panic}"))),
-            Err(reason) => Err(reason),
-        },
-        reason = time_cap(session) => Err(reason),
-    };
-    turn.halt(result.clone().err().unwrap_or(Halt::Interrupted));
-    turn.tasks.close();
-    turn.tasks.wait().await;
-
-    let stays_open = result == Err(Halt::Closed) && session.read(State::is_parked);
-    let mut end =
-        TurnEnded { changed: session.parts.env.changed_files().await, ..ended(&turn.state(), result) };
-    end.error = end.error.map(|error| session.parts.secrets.mask(error));
-    if !stays_open {
-        let last = |state: &State| {
-            entries(Actor::Kernel, repair(state, Cause::Abandoned).into_iter().chain([end.clone().into()]))
-        };
-        if let Err(error) = session.journal.log_with(last).await {
-            (end.outcome, end.error) = (Outcome::Failed, Some(error.to_string()));
-        }
-    }
-    end
-}
-
-async fn run_driver(turn: Turn) -> Result<String, Halt> {
-    let session = &turn.session;
-    context::refresh(session).await?;
-    loop {
-        let waiting = |state: &State| {
-            state.inbox.iter().filter(|input| input.kind != InputKind::Inject).map(|input| input.id).min()
-        };
-        let before = session.read(waiting);
-        let answer = session.parts.driver.run(&turn).await?;
-        // Input that arrived as the driver returned is still owed, unless the driver is leaving input alone.
-        if session.read(waiting).is_none_or(|oldest| Some(oldest) == before) {
-            return Ok(answer);
-        }
-    }
-}
-
-/// Resolves when the turn has worked for as long as it may. The clock stops while a call is parked.
-async fn time_cap(session: &Session) -> Halt {
-    let cap = session.parts.limits.time;
-    let (mut left, mut state) = (cap, session.journal.state.subscribe());
-    loop {
-        let since = Instant::now();
-        tokio::select! {
-            () = sleep(left) => {
-                return Halt::Limit(format!("stopped at the time cap of {cap:?}; raise --max-time, or go on with --continue"));
-            }
-            _ = state.wait_for(State::is_parked) => left = left.saturating_sub(since.elapsed()),
-        }
-        let _ = state.wait_for(|state| !state.is_parked()).await;
-    }
-}
-
-pub(crate) fn ended(turn: &TurnState, result: Result<String, Halt>) -> TurnEnded {
-    let outcome = match &result {
-        Ok(_) => Outcome::Done,
-        Err(Halt::Interrupted | Halt::Closed) => Outcome::Interrupted,
-        Err(Halt::Limit(_)) => Outcome::Limit,
-        Err(Halt::Model(_)) => Outcome::Provider,
-        Err(Halt::Store(_) | Halt::Failed(_)) => Outcome::Failed,
-    };
-    let error = result.as_ref().err().map(Halt::to_string);
-    TurnEnded {
-        turn: turn.number,
-        outcome,
-        answer: result.unwrap_or_default(),
-        error,
-        steps: turn.steps,
-        usage: turn.usage,
-        changed: Default::default(),
-    }
+/// Setting the window anew, as after a server's restart with a larger one, starts afresh.
+fn window_key(model: &ModelProfile) -> String {
+    format!("window:{}:{}", model.origin(), model.context_window.unwrap_or(0))
 }

@@ -423,6 +423,9 @@ pub struct TurnOptions {
     /// This command must succeed.
     #[serde(skip_serializing_if = "is_default")]
     pub verify: Option<String>,
+    /// The turn only compacts the conversation, with this focus, which may be empty.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compact: Option<String>,
 }
 
 /// How a turn ended.

@@ -3,13 +3,16 @@
 //! Interfaces depend on this crate alone. It holds data and pure functions, and does no I/O.
 
 mod client;
+mod cost;
 mod event;
 mod hash;
 mod item;
+pub mod ledger;
 pub mod methods;
 mod payload;
 
 pub use client::{Client, Delta, ErrorCode, Method, Notification, RpcError};
+pub use cost::{Budget, Nanos, Spend, dollars, nanos};
 pub use event::{Actor, Event, EventError, FORMAT, Head};
 pub use hash::Hash;
 pub use item::*;

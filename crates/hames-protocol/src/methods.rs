@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::ledger::{CostParams, CostReport};
 use crate::{ApprovalAnswered, Call, Event, InputKind, Job, Method, SessionId, TurnEnded, TurnOptions};
 
 macro_rules! methods {
@@ -28,10 +29,14 @@ methods! {
     "session/events": EventsParams => Vec<Event>,
     "session/fork": ForkParams => SessionId,
     "session/delete": DeleteParams => (),
+    "session/models": ModelsParams => (),
+    "session/rewrite": RewriteParams => (),
     "turn/start": StartParams => (),
     "turn/input": InputParams => (),
     "turn/wait": WaitParams => TurnEnded,
     "turn/interrupt": InterruptParams => (),
+    "turn/judge": JudgeParams => (),
+    "cost/report": CostParams => CostReport,
     "approval/answer": AnswerParams => (),
 }
 
@@ -49,6 +54,10 @@ pub struct Setup {
     pub settings: Vec<Setting>,
     /// Nobody is there to approve, so a call that needs approval is denied.
     pub headless: bool,
+    /// The way in, such as `exec`, by which costs can be grouped.
+    pub entry: String,
+    /// The client's own names for a new session, by which costs can be grouped.
+    pub labels: BTreeMap<String, String>,
 }
 
 /// One configuration key, set by the client.
@@ -210,6 +219,40 @@ pub struct ForkParams {
 pub struct DeleteParams {
     /// The session.
     pub session: SessionId,
+}
+
+/// Changes an open session's models and effort, from its next request on, even within a turn.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelsParams {
+    /// The session.
+    pub session: SessionId,
+    /// The configuration to take them from.
+    pub setup: Setup,
+}
+
+/// Gives a fragment of an open, idle session's conversation another text.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RewriteParams {
+    /// The session.
+    pub session: SessionId,
+    /// The fragment, such as `summary`.
+    pub name: String,
+    /// Its new text.
+    pub text: String,
+}
+
+/// Records a person's verdict on a turn of a session, open or not.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct JudgeParams {
+    /// The session.
+    pub session: SessionId,
+    /// The turn; by default, the last that worked on an input.
+    pub turn: Option<u64>,
+    /// Whether the work is good.
+    pub accepted: bool,
 }
 
 /// One piece of a client's input.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::item::*;
-use crate::{Actor, Hash, is_default};
+use crate::{Actor, Budget, Hash, Nanos, Spend, is_default};
 
 /// An event type and its payload.
 pub trait Kind {
@@ -63,12 +63,15 @@ payloads! {
     "session.created" => SessionCreated,
     "session.moved" => SessionMoved,
     "model.set" => ModelProfile,
+    "budget.set" => Budget,
     "prompt.set" => Prompt,
     "context.added" => ContextAdded,
     "input.added" => Input,
     "input.taken" => InputTaken,
     "turn.started" => TurnStarted,
     "turn.ended" => TurnEnded,
+    "turn.judged" => TurnJudged,
+    "notice.raised" => NoticeRaised,
     "request.started" => RequestStarted,
     "request.failed" => RequestFailed,
     "request.finished" => RequestFinished,
@@ -95,6 +98,15 @@ pub struct SessionCreated {
     pub id: SessionId,
     /// Where it works.
     pub folder: PathBuf,
+    /// The project around that folder.
+    #[serde(default)]
+    pub project: PathBuf,
+    /// The way in that started it, such as `exec`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub entry: String,
+    /// The host's own names for it, by which costs can be grouped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, String>,
     /// What it was forked from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
@@ -109,6 +121,10 @@ pub struct Parent {
     pub seq: u64,
     /// That event's hash.
     pub hash: Hash,
+    /// This many events after the header are copies, whose costs are the parent's.
+    pub copied: u64,
+    /// The parent's cache key, which the fork shares along with the prefix.
+    pub cache_key: String,
 }
 
 /// The session works in another folder from now on.
@@ -182,9 +198,28 @@ pub struct TurnEnded {
     pub steps: u64,
     /// The tokens that it used.
     pub usage: Usage,
+    /// What it cost.
+    #[serde(default)]
+    pub spend: Spend,
     /// The files that changed while it ran.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changed: ChangedFiles,
+}
+
+/// A person says whether a turn's work is good.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TurnJudged {
+    /// The turn.
+    pub turn: u64,
+    /// Whether they accept it.
+    pub accepted: bool,
+}
+
+/// Something that the person should know. The model is not told.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NoticeRaised {
+    /// What it says.
+    pub text: String,
 }
 
 /// A request is about to be sent. Its messages are the conversation up to this event.
@@ -195,18 +230,48 @@ pub struct RequestStarted {
     /// Its settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: RequestSettings,
-    /// Set for a side request, which is sent in place of the conversation and stays out of it.
+    /// Set for a side request, which stays out of the conversation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub aside: Option<Aside>,
+    /// The model that it goes to, if that is not the session's: a fallback, or a role's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<ModelProfile>,
+    /// Its input tokens by hames's own count.
+    #[serde(default)]
+    pub counted: u64,
+    /// Its input tokens, going by the provider's last count too. The budget reserves for these.
+    #[serde(default)]
+    pub estimate: u64,
 }
 
 /// A side request, such as for a summary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Aside {
-    /// What it is for.
+    /// What it is for. A role may have a model of its own.
     pub role: String,
-    /// Its messages.
-    pub items: Vec<Item>,
+    /// What it is shown of the conversation. That is named, not copied, so the log stays small.
+    pub scope: Scope,
+    /// What is said after that.
+    pub content: Vec<Content>,
+}
+
+/// How much of the conversation a side request carries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// None of it.
+    Nothing,
+    /// All of it, with the prompt and the tools, so that the provider's cache serves it.
+    Conversation,
+    /// Some items as plain text, without prompt or tools.
+    Transcript {
+        /// The first item.
+        from: usize,
+        /// The item after the last.
+        to: usize,
+        /// Any text, arguments or result is shortened to this many bytes.
+        longest: usize,
+    },
 }
 
 /// An attempt failed. Nothing of it enters the conversation.
@@ -219,6 +284,12 @@ pub struct RequestFailed {
     /// The wait before the next attempt, if there will be one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_in_ms: Option<u64>,
+    /// An estimate of what it used, if the provider had begun on it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
+    /// What that cost, if the model has a price.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost: Option<Nanos>,
 }
 
 /// The model replied.
@@ -230,6 +301,9 @@ pub struct RequestFinished {
     pub reply: Reply,
     /// What that took.
     pub usage: Usage,
+    /// What that cost, if the model has a price.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost: Option<Nanos>,
 }
 
 /// Someone other than the model makes a call. It stays out of the conversation.
@@ -296,6 +370,9 @@ pub struct ToolFinished {
     /// Its result.
     #[serde(flatten)]
     pub result: CallResult,
+    /// What the call itself cost, such as a search service's fee.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fee: Nanos,
     /// Values that the tool keeps, such as the todo list.
     #[serde(default, skip_serializing_if = "is_default")]
     pub values: Values,
@@ -308,13 +385,17 @@ pub struct StateSet {
     pub values: Values,
 }
 
-/// Pictures that the provider refused are replaced by a note. This breaks the prompt's prefix.
+/// What the provider refused is left out from now on. This breaks the prompt's prefix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HistoryRepaired {
     /// The provider's complaint.
     pub cause: String,
-    /// The pictures' blobs.
+    /// The blobs of pictures, each of which is replaced by a note.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub images: Vec<Hash>,
+    /// The reasoning of all replies so far is no longer replayed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reasoning: bool,
 }
 
 /// The conversation is replaced by a shorter one. This breaks the prompt's prefix.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hames_kernel::Session;
+use hames_protocol::ledger::CostParams;
 use hames_protocol::methods::*;
 use hames_protocol::{Client, Content, ErrorCode, Method, Notification, RpcError};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Mutex, mpsc};
 
-use crate::Server;
 use crate::sessions::{invalid, session_error, store_error};
+use crate::{Server, cost};
 
 /// When a client falls this far behind, its subscriptions wait and later catch up from the log.
 const QUEUE: usize = 64;
@@ -55,6 +56,10 @@ impl Client for Connection {
             EventsParams p => store.read(&p.session, p.after).await.map_err(store_error),
             ForkParams p => hames_kernel::fork(store, &p.session, p.at).await.map_err(store_error),
             DeleteParams p => store.delete(&p.session).await.map_err(store_error),
+            ModelsParams p => server.set_models(p),
+            RewriteParams p => server.session(&p.session)?.rewrite_fragment(&p.name, &p.text).await.map_err(session_error),
+            JudgeParams p => server.judge(p).await,
+            CostParams p => cost::report(store, p).await.map_err(store_error),
             StartParams p => self.start(p).await,
             InputParams p => self.input(p).await,
             WaitParams p => server.session(&p.session)?.wait().await.ok_or_else(|| invalid("no turn was started")),

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use hames_kernel::parts::{Parts, Store, StoreError};
 use hames_kernel::{Opening, Session, SessionError};
-use hames_protocol::methods::{CloseResponse, FindParams, OpenResponse, ResumeParams, Setup};
+use hames_protocol::methods::{
+    CloseResponse, FindParams, JudgeParams, ModelsParams, OpenResponse, ResumeParams, Setup,
+};
 use hames_protocol::{ErrorCode, ModelProfile, RpcError, SessionId};
 use parking_lot::Mutex;
 
@@ -103,11 +105,37 @@ impl Server {
         Composed { parts, mut notices }: Composed,
     ) -> Result<OpenResponse, RpcError> {
         notices.append(&mut opening.notices);
-        let (seq, folder, model) = (opening.seq(), parts.folder.clone(), parts.model.profile().model.clone());
+        let (seq, folder, model) =
+            (opening.seq(), parts.folder.clone(), parts.models.main.profile().model.clone());
         let open_calls = opening.state().open_calls();
         let session = opening.open(parts).await.map_err(store_error)?;
         self.open.lock().insert(session.id().clone(), session.clone());
         Ok(OpenResponse { session: session.id().clone(), seq, folder, model, open_calls, notices })
+    }
+
+    pub(crate) fn set_models(&self, ModelsParams { session, setup }: ModelsParams) -> Result<(), RpcError> {
+        let session = self.session(&session)?;
+        session.set_models(
+            self.composer.compose(&setup, Some(session.model().profile())).map_err(invalid)?.parts.models,
+        );
+        Ok(())
+    }
+
+    pub(crate) async fn judge(
+        &self,
+        JudgeParams { session, turn, accepted }: JudgeParams,
+    ) -> Result<(), RpcError> {
+        let judged = match self.session(&session) {
+            Ok(open) => open.judge(turn, accepted).await,
+            Err(_) => {
+                Opening::resume(self.store.clone(), session)
+                    .await
+                    .map_err(store_error)?
+                    .judge(turn, accepted)
+                    .await
+            }
+        };
+        judged.map_err(session_error)
     }
 
     pub(crate) async fn close(&self, id: &SessionId) -> CloseResponse {

@@ -5,6 +5,7 @@
 //! sessions/<id>/lock        the writer's lock and epoch
 //! sessions/<id>/blobs/      links into blobs/
 //! blobs/<hash>              each blob, once
+//! budgets/<account>         what is spent and reserved under a cap
 //! latest/<folder's hash>    the session that last worked in that folder
 //! index-1.sqlite            disposable
 //! ```
@@ -16,12 +17,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hames_kernel::parts::{Epoch, Lease, Store, StoreError};
+use hames_kernel::parts::{Claim, Epoch, Grant, Lease, Store, StoreError};
 use hames_protocol::methods::{SearchHit, SessionSummary};
 use hames_protocol::{Event, Hash, SessionId};
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
+use crate::accounts::SharedAccounts;
 use crate::files::{self, failure};
 use crate::reader::{self, Page};
 use crate::writer::{self, LOG, Writer};
@@ -30,6 +32,7 @@ use crate::{blobs, index};
 /// Keeps each session as a JSONL file under one folder.
 pub struct JsonlStore {
     root: PathBuf,
+    accounts: SharedAccounts,
     writers: Mutex<HashMap<SessionId, Arc<Mutex<Writer>>>>,
 }
 
@@ -43,7 +46,7 @@ async fn blocking<T: Send + 'static>(
 impl JsonlStore {
     /// A store under `root`, which is created on first use.
     pub fn new(root: PathBuf) -> Self {
-        Self { root, writers: Mutex::default() }
+        Self { accounts: SharedAccounts::new(root.join("budgets")), root, writers: Mutex::default() }
     }
 
     fn folder(&self, session: &SessionId) -> PathBuf {
@@ -159,6 +162,7 @@ impl Store for JsonlStore {
     }
 
     async fn delete(&self, session: &SessionId) -> Result<(), StoreError> {
+        let accounts = format!("{session}.");
         let (root, folder, session) = (self.root.clone(), self.folder(session), session.clone());
         blocking(move || {
             let _lock = writer::lock(&folder, &session)?;
@@ -168,6 +172,17 @@ impl Store for JsonlStore {
             removed.map_err(failure("delete", &folder))
         })
         .await
+        .inspect(|()| self.accounts.remove(&accounts))
+    }
+
+    async fn reserve(&self, claim: Claim<'_>) -> Result<Grant, StoreError> {
+        self.accounts.reserve(claim).map_err(failure("reserve in", &self.root.join("budgets")))
+    }
+
+    async fn settle(&self, account: &str, id: &str, used: u64) -> Result<(), StoreError> {
+        self.accounts
+            .change(account, |account| account.settle(id, used))
+            .map_err(failure("book a cost in", &self.root.join("budgets")))
     }
 
     async fn mark_latest(&self, folder: &Path, session: &SessionId) -> Result<(), StoreError> {

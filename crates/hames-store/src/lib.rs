@@ -1,5 +1,6 @@
 //! Where sessions are kept: one JSONL log each, their blobs, and a disposable index.
 
+mod accounts;
 mod blobs;
 pub mod bundle;
 mod files;

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use hames_kernel::parts::{Epoch, Lease, Store, StoreError};
+use hames_kernel::parts::{Claim, Epoch, Grant, Lease, Store, StoreError};
 use hames_protocol::methods::{SearchHit, SessionSummary};
 use hames_protocol::{Event, Hash, HistoryCompacted, Kind, SessionId};
 use parking_lot::Mutex;
 
+use crate::accounts::Account;
 use crate::summary;
 
 const PAGE_EVENTS: usize = 1_000;
@@ -26,6 +27,7 @@ struct Log {
 #[derive(Default)]
 pub struct MemoryStore {
     logs: Mutex<BTreeMap<SessionId, Log>>,
+    accounts: Mutex<HashMap<String, Account>>,
     latest: Mutex<HashMap<PathBuf, SessionId>>,
 }
 
@@ -127,6 +129,15 @@ impl Store for MemoryStore {
         self.acquire(session).await?;
         self.logs.lock().remove(session);
         self.latest.lock().retain(|_, latest| latest != session);
+        Ok(())
+    }
+
+    async fn reserve(&self, claim: Claim<'_>) -> Result<Grant, StoreError> {
+        Ok(self.accounts.lock().entry(claim.account.into()).or_default().reserve(claim, ""))
+    }
+
+    async fn settle(&self, account: &str, id: &str, used: u64) -> Result<(), StoreError> {
+        self.accounts.lock().entry(account.into()).or_default().settle(id, used);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use hames_kernel::parts::{Exit, Spill, ToolError, TypedTool};
 use hames_kernel::{CallContext, Clip, Exposure};
-use hames_protocol::{CallStatus, Effects};
+use hames_protocol::{CallStatus, Effects, Fragment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -18,6 +18,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// A program that has printed and then been silent for this long is probably waiting for input.
 const QUIET: Duration = Duration::from_millis(400);
 const DEFAULT_WAIT: Duration = Duration::from_secs(5);
+const TAIL_BYTES: usize = 2_000;
 pub const MAX_SECONDS: u64 = 86_400;
 
 /// What ends the watching of a job, besides time.
@@ -34,13 +35,22 @@ pub struct Watch<'a> {
     pub job: u32,
     output: Clip,
     spill: Option<Spill>,
+    age: Duration,
     pub exit: Option<Exit>,
     pub cancelled: bool,
 }
 
 impl<'a> Watch<'a> {
     pub fn new(call: &'a CallContext, job: u32) -> Self {
-        Self { call, job, output: Clip::new(call.output_limit()), spill: None, exit: None, cancelled: false }
+        Self {
+            call,
+            job,
+            output: Clip::new(call.output_limit()),
+            spill: None,
+            age: Duration::ZERO,
+            exit: None,
+            cancelled: false,
+        }
     }
 
     pub async fn follow(&mut self, until: Until, longest: Duration) -> Result<(), ToolError> {
@@ -77,7 +87,7 @@ impl<'a> Watch<'a> {
             self.call.progress(&self.render(&poll.output, None));
         }
         self.output.append(&poll.output);
-        (self.spill, self.exit) = (poll.spill, poll.exit);
+        (self.spill, self.age, self.exit) = (poll.spill, poll.age, poll.exit);
         Ok(!poll.output.is_empty())
     }
 
@@ -136,6 +146,25 @@ impl<'a> Watch<'a> {
     }
 }
 
+/// Has the agent told, once, when the job's shell exits. The turn waits for that for up to `awaited`.
+pub fn announce_exit(call: &CallContext, job: u32, command: String, awaited: Option<Duration>) {
+    let (env, secrets) = (call.env().clone(), call.secrets().clone());
+    call.wake_with(awaited, async move {
+        let poll = env.exited(job).await.ok()??;
+        let (head, omitted, tail) = poll.output.parts();
+        let output = plain(&[if omitted == 0 { head } else { &[] }, tail].concat());
+        let tail =
+            secrets.mask_cut(&output[output.ceil_char_boundary(output.len().saturating_sub(TAIL_BYTES))..]);
+        let (code, seconds) = (poll.exit?.code, poll.age.as_secs());
+        Some(Fragment::new(
+            "job",
+            format!(
+                "Job {job} ended after {seconds} s with exit code {code}: {command}\nIts last output:\n{tail}"
+            ),
+        ))
+    });
+}
+
 /// Reads from, types into, lists and kills jobs.
 pub struct JobControl;
 
@@ -192,6 +221,8 @@ impl TypedTool for JobControl {
             true => format!("Job {id} was killed"),
             false => format!("Job {id} has ended, with exit code {}", exit.code),
         });
+        // Telling the time also shows the loop guard that a long wait is progress.
+        let ended = ended.or_else(|| args.wait.map(|_| format!("It has run for {} s", watch.age.as_secs())));
         watch.report(if watch.cancelled { CallStatus::Cancelled } else { CallStatus::Ok }, ended)
     }
 }

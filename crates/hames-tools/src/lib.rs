@@ -5,6 +5,7 @@
 mod apply_patch;
 mod discovery;
 mod edit;
+mod history;
 mod job;
 mod paths;
 mod read;
@@ -20,6 +21,7 @@ pub use discovery::{ToolCall, ToolSearch};
 pub use edit::Edit;
 use hames_kernel::parts::ToolError;
 use hames_protocol::Content;
+pub use history::History;
 pub use job::JobControl;
 pub use read::Read;
 pub use search::{Glob, Grep};

@@ -8,7 +8,7 @@ use hames_protocol::{CallStatus, Effects};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::job::{MAX_SECONDS, Until, Watch};
+use crate::job::{MAX_SECONDS, Until, Watch, announce_exit};
 use crate::{Output, paths, seen};
 
 /// Long enough to see a job fail at its start, or show its first prompt.
@@ -39,7 +39,7 @@ pub struct Args {
     command: String,
     /// Seconds, for a slow command
     timeout: Option<u64>,
-    /// Keep it running as a job, such as a server
+    /// Keep it running as a job; you are told when it exits. With a timeout, your turn waits for that
     #[serde(default, alias = "run_in_background")]
     background: bool,
     /// A job on a terminal that you can type into
@@ -91,7 +91,15 @@ impl TypedTool for Shell {
                 );
                 CallStatus::Cancelled
             }
-            None if is_job => CallStatus::Ok,
+            None if is_job => {
+                announce_exit(
+                    call,
+                    job,
+                    args.command.clone(),
+                    args.timeout.filter(|_| !args.interactive).map(|_| Duration::from_secs(seconds)),
+                );
+                CallStatus::Ok
+            }
             None => {
                 watch.kill().await?;
                 notes.push(format!(r#"Timed out after {seconds} s, and all its processes were ended. If it needs longer, pass a larger "timeout" or "background": true"#));

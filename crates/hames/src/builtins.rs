@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hames_agent::{DefaultDriver, Environment, Instructions, SystemPrompt};
+use hames_agent::{DefaultDriver, Environment, HandOff, Instructions, ProviderSide, SystemPrompt};
 use hames_env::{HelperEnv, Launch};
 use hames_kernel::Exposure::{self, Deferred, Direct};
 use hames_kernel::parts::Tool;
@@ -18,6 +18,7 @@ pub const ROWS: &[(&str, &str)] = &[
     ("env", "local"),
     ("model", "chat"),
     ("driver", "default"),
+    ("compactor", "hand-off"),
     ("context.prompt", "prompt"),
     ("context.environment", "environment"),
     ("context.instructions", "instructions"),
@@ -32,6 +33,7 @@ pub const ROWS: &[(&str, &str)] = &[
     ("tool.todo", "todo"),
     ("tool.apply_patch", "apply_patch"),
     ("tool.job", "job"),
+    ("tool.history", "history"),
     ("tool.tool_search", "tool_search"),
     ("tool.tool_call", "tool_call"),
 ];
@@ -48,7 +50,7 @@ pub fn exposure(id: &str, window: Option<u64>) -> Exposure {
         {
             Deferred
         }
-        "apply_patch" | "job" => Deferred,
+        "apply_patch" | "job" | "history" => Deferred,
         _ => Direct,
     }
 }
@@ -72,6 +74,8 @@ pub fn register(runtime: Runtime) -> Runtime {
             )?))
         })
         .with("default", |row, _| Ok(Part::Driver(Arc::new(row.settings::<DefaultDriver>()?))))
+        .with("hand-off", plain(|_| Part::Compactor(Arc::new(HandOff))))
+        .with("provider", plain(|_| Part::Compactor(Arc::new(ProviderSide))))
         .with("prompt", |row, _| Ok(Part::Context(Arc::new(row.settings::<SystemPrompt>()?))))
         .with("environment", plain(|_| Part::Context(Arc::new(Environment))))
         .with("instructions", plain(|_| Part::Context(Arc::new(Instructions))))
@@ -86,6 +90,7 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("todo", tool(tools::Todo))
         .with("apply_patch", tool(tools::ApplyPatch))
         .with("job", tool(tools::JobControl))
+        .with("history", tool(tools::History))
         .with("tool_search", tool(tools::ToolSearch))
         .with("tool_call", tool(tools::ToolCall))
 }

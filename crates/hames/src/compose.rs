@@ -13,7 +13,7 @@ use hames_protocol::{Hash, ModelProfile};
 use hames_server::{Composed, Composer};
 
 use crate::config::{Settings, Table, suggestion};
-use crate::{Host, Row, Runtime, builtins, credentials};
+use crate::{Host, Row, Runtime, builtins, credentials, routing};
 
 /// What a factory makes.
 #[non_exhaustive]
@@ -192,6 +192,7 @@ impl Composer for Runtime {
             // Without it, a resume only needs the endpoint named again.
             let _ = fs::create_dir_all(mark);
         }
+        let models = routing::models(model, &wiring)?;
         let Wiring { folder, project, settings, .. } = wiring;
         let (secrets, limits, headless) =
             (credentials::secrets(&setup.env), settings.limits(), setup.headless);
@@ -199,7 +200,7 @@ impl Composer for Runtime {
             folder,
             project,
             driver,
-            model,
+            models,
             tools,
             contexts,
             compactor,
@@ -209,6 +210,8 @@ impl Composer for Runtime {
             secrets,
             limits,
             headless,
+            entry: setup.entry.clone(),
+            labels: setup.labels.clone(),
         };
         Ok(Composed { parts, notices })
     }

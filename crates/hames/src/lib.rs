@@ -10,6 +10,7 @@ mod builtins;
 mod compose;
 mod config;
 mod credentials;
+mod routing;
 mod runtime;
 
 pub use compose::{Part, Wiring};

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use hames_kernel::Clip;
 use hames_kernel::parts::{Command, Spill};
@@ -41,6 +42,7 @@ pub struct Job {
     pub id: u32,
     pub mark: String,
     pub command: Command,
+    pub since: Instant,
     pub status: watch::Sender<Status>,
     pipe: AsyncFd<OwnedFd>,
     control: OwnedFd,
@@ -62,6 +64,7 @@ impl Job {
             id: shell.pid,
             mark,
             command,
+            since: Instant::now(),
             status,
             pipe,
             control: shell.control.into(),

@@ -20,6 +20,8 @@ use crate::processes::{self, Process};
 const MAX_JOBS: usize = 64;
 /// After a shell's exit, a process such as `tee` gets this long to finish before it counts as a survivor.
 const STRAGGLE: Duration = Duration::from_millis(50);
+/// A call that is following or killing a job tells of its exit within this time.
+const POLLERS_FIRST: Duration = Duration::from_millis(400);
 const TYPING_LIMIT: Duration = Duration::from_secs(3);
 /// On Linux every orphan becomes the helper's child. Elsewhere it can only be known by its mark.
 const ADOPTS_ORPHANS: bool = cfg!(target_os = "linux");
@@ -155,7 +157,15 @@ impl Jobs {
             None => None,
         };
         let (output, spill) = job.take_output();
-        Ok(Poll { output, spill, exit })
+        Ok(Poll { output, spill, age: job.since.elapsed(), exit })
+    }
+
+    pub async fn exited(&self, id: u32) -> Result<Option<Poll>, EnvError> {
+        let job = self.get(id)?;
+        let _ = job.status.subscribe().wait_for(|status| status.code.is_some()).await;
+        sleep(POLLERS_FIRST).await;
+        let reported = job.status.borrow().reported;
+        if reported { Ok(None) } else { self.poll(id, Duration::ZERO).await.map(Some) }
     }
 
     async fn exit(&self, job: &Job, code: i32) -> Exit {

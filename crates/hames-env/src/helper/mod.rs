@@ -111,6 +111,7 @@ async fn answer(helper: Arc<Helper>, number: u64, op: Op) -> Vec<u8> {
             }
             frame(number, poll)
         }
+        Op::Exited(job) => frame(number, helper.jobs.exited(job).await),
         Op::TypeInto(job, input) => frame(number, helper.jobs.type_into(job, &input).await),
         Op::Kill(job) => frame(number, helper.jobs.kill(job).await),
         Op::Jobs => frame(number, Ok(helper.jobs.running())),

@@ -34,6 +34,9 @@ pub trait Env: Send + Sync {
     /// Takes a job's new output, when its shell exits or after `wait`.
     async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError>;
 
+    /// Waits for a job's shell to exit, and takes its last output. `None` if a poll has told of that.
+    async fn exited(&self, job: u32) -> Result<Option<Poll>, EnvError>;
+
     /// Types into a job's terminal.
     async fn type_into(&self, job: u32, input: Vec<u8>) -> Result<(), EnvError>;
 
@@ -147,6 +150,8 @@ pub struct Poll {
     pub output: Clip,
     /// A file with its output from the start, once there is a lot of it.
     pub spill: Option<Spill>,
+    /// How long ago it started.
+    pub age: Duration,
     /// Set once its shell has exited.
     pub exit: Option<Exit>,
 }

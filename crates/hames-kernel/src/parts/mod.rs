@@ -5,13 +5,14 @@ mod model;
 mod store;
 mod tool;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 pub use env::*;
-use hames_protocol::{Actor, Effects, Event, Fragment, Item, SessionId};
+use hames_protocol::{Actor, Budget, Effects, Effort, Event, Fragment, Item, Nanos, SessionId};
 pub use model::*;
 use serde_json::Value;
 pub use store::*;
@@ -57,8 +58,19 @@ pub struct ContextRequest<'a> {
 /// Replaces the conversation with a shorter one.
 #[async_trait]
 pub trait Compactor: Send + Sync {
-    /// Returns what takes the place of `dialogue`. The kernel renders the fragments afresh.
-    async fn compact(&self, turn: &Turn, dialogue: Vec<Item>) -> Result<Vec<Item>, Halt>;
+    /// Returns what takes the place of the history. The kernel renders standing fragments afresh.
+    async fn compact(&self, turn: &Turn, request: &CompactRequest<'_>) -> Result<Vec<Item>, Halt>;
+}
+
+/// What a [`Compactor`] may go by.
+#[non_exhaustive]
+pub struct CompactRequest<'a> {
+    /// The conversation. Every call in it has its result.
+    pub history: &'a [Arc<Item>],
+    /// What the person wants kept, if they said.
+    pub focus: &'a str,
+    /// With this many tokens of dialogue, the window would be full again.
+    pub room: u64,
 }
 
 /// Allows, asks about or denies a call. Of several policies, the strictest answer wins.
@@ -98,13 +110,45 @@ pub trait Observer: Send + Sync {
     fn observe(&self, session: &SessionId, event: &Event);
 }
 
-/// The caps on one turn.
+/// The caps on a session's work.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
-    /// Model requests, not counting retries.
+    /// Model requests in one turn, not counting retries.
     pub steps: u64,
-    /// Working time, not counting waits for a person.
+    /// Working time in one turn, not counting waits for a person.
     pub time: Duration,
+    /// Money and tokens over the session's life.
+    pub budget: Budget,
+    /// How tokens count against that.
+    pub weights: Weights,
+    /// Money in one day, over all sessions of the store.
+    pub daily: Option<Nanos>,
+    /// Seconds by which that day begins before UTC's.
+    pub utc_offset: i32,
+}
+
+/// What one token of each kind counts for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Weights {
+    /// Input that was not read from a cache.
+    pub uncached_input: f64,
+    /// Input that was.
+    pub cached_input: f64,
+    /// Output.
+    pub output: f64,
+}
+
+/// The models that a session's requests go to.
+#[derive(Clone)]
+pub struct Models {
+    /// The one that does the work.
+    pub main: Arc<dyn Model>,
+    /// Those that take over in turn when one is down or out of quota.
+    pub fallbacks: Vec<Arc<dyn Model>>,
+    /// Those for side requests, by role. The others stand behind each.
+    pub roles: BTreeMap<String, Arc<dyn Model>>,
+    /// How hard the model should think about the work.
+    pub effort: Option<Effort>,
 }
 
 /// Everything that one session runs on.
@@ -115,8 +159,8 @@ pub struct Parts {
     pub project: PathBuf,
     /// The loop.
     pub driver: Arc<dyn Driver>,
-    /// The model.
-    pub model: Arc<dyn Model>,
+    /// The models that it starts with.
+    pub models: Models,
     /// The tools.
     pub tools: Toolbox,
     /// The prompt and fragments, in order.
@@ -131,8 +175,12 @@ pub struct Parts {
     pub observers: Vec<Arc<dyn Observer>>,
     /// What must not reach the log or the model.
     pub secrets: Secrets,
-    /// The caps on each turn.
+    /// The caps.
     pub limits: Limits,
     /// Nobody is there to approve.
     pub headless: bool,
+    /// For a new session: the way in that starts it.
+    pub entry: String,
+    /// For a new session: the host's own names for it.
+    pub labels: BTreeMap<String, String>,
 }

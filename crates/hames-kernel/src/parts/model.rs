@@ -13,6 +13,11 @@ pub trait Model: Send + Sync {
     /// How long to wait for it, and how often to try.
     fn patience(&self) -> Patience;
 
+    /// Whether it takes requests with [`RequestSettings::compact`].
+    fn can_compact(&self) -> bool {
+        false
+    }
+
     /// Sends the request. Only a stream that yields [`ModelEvent::Done`] has succeeded.
     fn stream<'a>(&'a self, request: &'a Request) -> BoxStream<'a, Result<ModelEvent, ModelError>>;
 }

@@ -43,6 +43,12 @@ pub trait Store: Send + Sync {
     /// Removes a session that has no writer, and the blobs that only it used.
     async fn delete(&self, session: &SessionId) -> Result<(), StoreError>;
 
+    /// Sets aside part of what an account has left, for all who share the store to see.
+    async fn reserve(&self, claim: Claim<'_>) -> Result<Grant, StoreError>;
+
+    /// Ends the claim `id`, if there is one, and books what was used.
+    async fn settle(&self, account: &str, id: &str, used: u64) -> Result<(), StoreError>;
+
     /// Notes that `session` began a turn in `folder`.
     async fn mark_latest(&self, folder: &Path, session: &SessionId) -> Result<(), StoreError>;
 
@@ -66,6 +72,34 @@ pub struct Lease {
     pub epoch: Epoch,
     /// What had to be mended, for the person.
     pub notice: Option<String>,
+}
+
+/// A request's claim on one capped amount, such as a session's tokens or a day's money.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim<'a> {
+    /// Names the amount. It starts with the root session's id unless sessions share it.
+    pub account: &'a str,
+    /// Names the claim.
+    pub id: &'a str,
+    /// The cap.
+    pub cap: u64,
+    /// At least this much is spent, as the session's log shows. An account that sessions share has no such log.
+    pub spent: Option<u64>,
+    /// Less than this is of no use.
+    pub least: u64,
+    /// The request's worst case.
+    pub most: u64,
+}
+
+/// The answer to a [`Claim`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// This much is set aside.
+    Reserved(u64),
+    /// Other claims are in the way, and may yet give something back.
+    Wait,
+    /// Too little is left, with this much spent.
+    Spent(u64),
 }
 
 /// A store's failure.

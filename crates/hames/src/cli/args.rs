@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use hames::protocol::ledger::Grouping;
 
 /// A coding agent that survives crashes without repeating a side effect
 #[derive(Parser)]
@@ -18,8 +19,10 @@ pub enum Command {
     #[command(after_help = "Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a cap, \
                             4 provider or authentication, 128 + signal")]
     Exec(Box<ExecArgs>),
-    /// List, show, search, fork, export, import or delete sessions
+    /// List, show, search, fork, compact, judge, export, import or delete sessions
     Sessions(SessionsArgs),
+    /// Show what sessions have used and cost, and the cost of each accepted task
+    Cost(CostArgs),
     #[command(name = hames::HELPER_COMMAND, hide = true)]
     Helper { project: PathBuf, token: String },
 }
@@ -46,6 +49,9 @@ pub struct ExecArgs {
     /// The task is done only when this command succeeds; the agent is shown a failure and tries again
     #[arg(long, value_name = "COMMAND")]
     pub verify: Option<String>,
+    /// Name a new session for `hames cost --by label:NAME`; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
     #[command(flatten)]
     pub agent: AgentArgs,
     #[command(flatten)]
@@ -71,6 +77,18 @@ pub struct AgentArgs {
     /// In exec, what would ask is denied [default: auto]
     #[arg(long, value_parser = ["plan", "ask", "auto", "full"])]
     pub mode: Option<String>,
+    /// How hard the model should think [default: as its provider decides]
+    #[arg(long, value_parser = ["none", "low", "medium", "high", "max"])]
+    pub effort: Option<String>,
+    /// Go on with this model when the one before is down or out of quota; may be repeated
+    #[arg(long, value_name = "MODEL")]
+    pub fallback: Vec<String>,
+    /// Send no request that could take the session's cost past this
+    #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
+    pub budget_usd: Option<f64>,
+    /// Send no request that could take the session's tokens past this
+    #[arg(long, value_name = "TOKENS")]
+    pub budget_tokens: Option<u64>,
     /// Stop after this many model requests [default: 1000]
     #[arg(long, value_name = "N")]
     pub max_steps: Option<u64>,
@@ -140,6 +158,31 @@ pub enum SessionsCommand {
         #[arg(long, value_name = "SEQ")]
         at: Option<u64>,
     },
+    /// Shorten a session's conversation now
+    Compact {
+        /// The session; by default, this folder's latest
+        id: Option<String>,
+        /// What the summary must keep
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        focus: String,
+        #[command(flatten)]
+        agent: Box<AgentArgs>,
+    },
+    /// Print, replace or undo the summary of a session's last compaction
+    Summary {
+        /// The session; by default, this folder's latest
+        id: Option<String>,
+        /// Go on from the text in this file instead
+        #[arg(long, value_name = "FILE", conflicts_with = "undo")]
+        replace: Option<PathBuf>,
+        /// Fork the session just before that compaction, and print the fork's id
+        #[arg(long)]
+        undo: bool,
+    },
+    /// Count a task as accepted in `hames cost`
+    Accept(Verdict),
+    /// Count a task as not accepted, even if its check passed
+    Reject(Verdict),
     /// Write a session and its images as one file
     Export {
         /// The session; by default, this folder's latest
@@ -158,6 +201,57 @@ pub enum SessionsCommand {
         #[arg(required = true)]
         ids: Vec<String>,
     },
+}
+
+#[derive(Args)]
+pub struct Verdict {
+    /// The session; by default, this folder's latest
+    pub id: Option<String>,
+    /// The turn; by default, the last task
+    #[arg(long, value_name = "N")]
+    pub turn: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct CostArgs {
+    /// What each row stands for: session, day, project, model, agent, entry or label:NAME
+    #[arg(long, value_name = "GROUP", default_value = "day", value_parser = super::cost::grouping)]
+    pub by: Grouping,
+    /// Only this session, or `latest` for this folder's
+    #[arg(long, value_name = "ID")]
+    pub session: Option<String>,
+    /// Only sessions with this label; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+    pub label: Vec<(String, String)>,
+    /// Only from this day on
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    pub since: Option<jiff::civil::Date>,
+    /// Show what the same tokens would have cost on this model
+    #[arg(long, value_name = "MODEL")]
+    pub reprice: Option<String>,
+    /// Print JSON
+    #[arg(long, conflicts_with = "csv")]
+    pub json: bool,
+    /// Print CSV
+    #[arg(long)]
+    pub csv: bool,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.into(), value.into()))
+        .ok_or("expected NAME=VALUE, such as team=billing")
+}
+
+/// Checked here, as JSON would turn infinity into no cap at all.
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    text.trim_start_matches('$')
+        .parse()
+        .ok()
+        .filter(|dollars: &f64| dollars.is_finite())
+        .ok_or("expected dollars, such as 2.50")
 }
 
 #[derive(Args)]

@@ -27,13 +27,15 @@ pub async fn run(args: ExecArgs) -> Result<(), Failure> {
 
 async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
     let mut signals = Signals::listen().map_err(Failure::failed)?;
-    let setup = host::setup(&args.config, &args.agent)?;
+    let labels = args.label.iter().cloned().collect();
+    let setup = Setup { entry: "exec".into(), labels, ..host::setup(&args.config, &args.agent)? };
     let runtime = host::runtime(&setup)?;
     let store = runtime.store(&setup)?;
     let client = &*runtime.connect(store);
     let options = TurnOptions {
         output_schema: args.output_schema.as_deref().map(schema).transpose()?,
         verify: args.verify.clone(),
+        compact: None,
     };
     let images = args.image.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
 
@@ -82,15 +84,20 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
     while let Some(notification) = client.notification().await
         && show(notification, report)
     {}
+    let failure = signal.or(failure(&ended));
+    report.ended(ended, stopped_jobs);
+    failure.map_or(Ok(()), Err)
+}
+
+/// What a turn's end means for the command, unless it is done.
+pub fn failure(ended: &TurnEnded) -> Option<Failure> {
     let code = match ended.outcome {
-        Outcome::Done => exit::DONE,
+        Outcome::Done => return None,
         Outcome::Failed | Outcome::Interrupted => exit::FAILED,
         Outcome::Limit => exit::LIMIT,
         Outcome::Provider => exit::PROVIDER,
     };
-    let failure = signal.or(ended.error.clone().map(|message| Failure { code, message }));
-    report.ended(ended, stopped_jobs);
-    failure.map_or(Ok(()), Err)
+    Some(Failure { code, message: ended.error.clone().unwrap_or_default() })
 }
 
 /// Reports the turn until it ends. Also returns the signal that interrupted it, if one did.
@@ -182,6 +189,13 @@ fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Failure> {
     }
 }
 
+pub fn read_text(flag: &str, path: &Path) -> Result<String, Failure> {
+    match encoding_rs::UTF_8.decode(&read(flag, path)?) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(Failure::usage(format!("{flag}: {} is not UTF-8; save the file as UTF-8", path.display()))),
+    }
+}
+
 fn image(path: &Path) -> Result<InputContent, Failure> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     Ok(InputContent::Image { name, base64: BASE64_STANDARD.encode(read("--image", path)?) })
@@ -189,11 +203,7 @@ fn image(path: &Path) -> Result<InputContent, Failure> {
 
 fn schema(path: &Path) -> Result<serde_json::Value, Failure> {
     let wrong = |problem: String| Failure::usage(format!("--output-schema: {}: {problem}", path.display()));
-    let bytes = read("--output-schema", path)?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed {
-        return Err(wrong("this is not UTF-8; save the file as UTF-8".into()));
-    }
+    let text = read_text("--output-schema", path)?;
     let schema: serde_json::Value =
         serde_json::from_str(&text).map_err(|error| wrong(format!("this is not JSON: {error}")))?;
     AnswerSchema::new(schema.clone()).map(|_| schema).map_err(wrong)

@@ -53,6 +53,10 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         ("--api", "api", json!(agent.api)),
         ("--context-window", "context_window", json!(agent.context_window)),
         ("--mode", "mode", json!(agent.mode)),
+        ("--effort", "effort", json!(agent.effort)),
+        ("--fallback", "fallback", json!(Some(&agent.fallback).filter(|models| !models.is_empty()))),
+        ("--budget-usd", "budget_usd", json!(agent.budget_usd)),
+        ("--budget-tokens", "budget_tokens", json!(agent.budget_tokens)),
         ("--max-steps", "max_steps", json!(agent.max_steps)),
         ("--max-time", "max_time", json!(agent.max_time)),
         ("--add-dir", "add_dirs", json!(Some(added).filter(|added| !added.is_empty()))),
@@ -66,7 +70,7 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
         .collect();
     let config_files = config.config.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
-    Ok(Setup { folder, env, config_files, settings, headless: true })
+    Ok(Setup { folder, env, config_files, settings, headless: true, ..Setup::default() })
 }
 
 /// A value is TOML where it can be read as such, and otherwise text, so that text needs no quotes.

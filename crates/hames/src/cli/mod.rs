@@ -1,6 +1,7 @@
 //! The command line. Each command is a client of the method table.
 
 mod args;
+mod cost;
 mod exec;
 mod host;
 mod output;
@@ -8,6 +9,7 @@ mod piped;
 mod report;
 mod sessions;
 mod transcript;
+mod upkeep;
 
 use std::process::ExitCode;
 
@@ -56,6 +58,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Helper { project, token } => hames_env::helper::run(project, token).map_err(Failure::failed),
         Command::Exec(args) => block_on(exec::run(*args)),
+        Command::Cost(args) => block_on(cost::run(args)),
         Command::Sessions(args) => block_on(sessions::run(args)),
     };
     ExitCode::from(result.map_or_else(

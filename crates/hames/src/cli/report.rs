@@ -7,6 +7,7 @@ use hames::protocol::methods::OpenResponse;
 use hames::protocol::*;
 use serde::Serialize;
 
+use super::cost::money;
 use super::transcript::Transcript;
 use super::{Failure, exit, output};
 
@@ -49,6 +50,8 @@ struct Account {
     stopped_jobs: Vec<Job>,
     steps: u64,
     usage: Usage,
+    /// Unknown if a model has no price.
+    cost_usd: Option<f64>,
 }
 
 pub struct Report {
@@ -133,6 +136,7 @@ impl Report {
 
     pub fn ended(&mut self, ended: TurnEnded, stopped_jobs: Vec<Job>) {
         let account = &mut self.account;
+        account.cost_usd = ended.spend.dollars();
         account.answer = (ended.outcome == Outcome::Done).then_some(ended.answer);
         (account.changed_files, account.changed_files_partial) = (ended.changed.paths, ended.changed.partial);
         (account.steps, account.usage, account.stopped_jobs) = (ended.steps, ended.usage, stopped_jobs);
@@ -175,12 +179,9 @@ impl Report {
             .map(|(label, items)| format!("hames: {label}: {}", items.join(", ")))
             .collect();
         if usage.output > 0 {
-            let (input, about) = (
-                usage.input.saturating_add(usage.cache_read).saturating_add(usage.cache_write),
-                if usage.estimated { "about " } else { "" },
-            );
+            let (input, about) = (usage.all_input(), if usage.estimated { "about " } else { "" });
             let (cached, seconds) = (usage.cache_read, self.since.elapsed().as_secs_f64());
-            lines.push(format!("hames: {steps} step(s) in {seconds:.1} s; {about}{input} tokens in ({cached} cached), {} out", usage.output));
+            lines.push(format!("hames: {steps} step(s) in {seconds:.1} s; {about}{input} tokens in ({cached} cached), {} out; cost {}", usage.output, money(self.account.cost_usd)));
         }
         (!lines.is_empty()).then(|| lines.join("\n"))
     }

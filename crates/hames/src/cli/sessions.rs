@@ -12,15 +12,19 @@ use hames::protocol::{Client, Kind, SessionId, TurnEnded, TurnStarted};
 use hames_store::bundle;
 use serde::Serialize;
 
-use super::args::{AgentArgs, SessionsArgs, SessionsCommand};
+use super::args::{AgentArgs, SessionsArgs, SessionsCommand, Verdict};
 use super::output::{inert, print, print_json, progress};
 use super::transcript::Transcript;
-use super::{Failure, host};
+use super::{Failure, host, upkeep};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
 pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), Failure> {
-    let setup = host::setup(&config, &AgentArgs::default())?;
+    let none = AgentArgs::default();
+    let setup = host::setup(
+        &config,
+        if let SessionsCommand::Compact { agent, .. } = &command { agent } else { &none },
+    )?;
     let runtime = host::runtime(&setup)?;
     let store = runtime.store(&setup)?;
     let client = &*runtime.connect(store.clone());
@@ -56,6 +60,18 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
         SessionsCommand::Show { id, json, follow } => show(client, find(id).await?, json, follow).await,
         SessionsCommand::Fork { id, at } => {
             print(client.call(ForkParams { session: find(id).await?, at }).await?.as_str())
+        }
+        SessionsCommand::Compact { id, focus, .. } => {
+            upkeep::compact(client, find(id).await?, setup.clone(), focus).await
+        }
+        SessionsCommand::Summary { id, replace, undo } => {
+            upkeep::summary(client, find(id).await?, setup.clone(), replace.as_deref(), undo).await
+        }
+        SessionsCommand::Accept(Verdict { id, turn }) => {
+            Ok(client.call(JudgeParams { session: find(id).await?, turn, accepted: true }).await?)
+        }
+        SessionsCommand::Reject(Verdict { id, turn }) => {
+            Ok(client.call(JudgeParams { session: find(id).await?, turn, accepted: false }).await?)
         }
         SessionsCommand::Export { id, output } => export(&*store, &find(id).await?, output.as_deref()).await,
         SessionsCommand::Import { file } => {

@@ -1,9 +1,11 @@
 //! Events as lines that a person can read.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use hames::protocol::*;
 use serde_json::Value;
+
+use super::upkeep::summary_in;
 
 const SHORT_LINES: usize = 4;
 const SHORT_WIDTH: usize = 160;
@@ -15,6 +17,7 @@ pub struct Transcript {
     whole: bool,
     /// How each open call reads.
     calls: HashMap<CallId, String>,
+    asides: HashSet<u64>,
     last_shown: Option<CallId>,
     /// A reply without calls, which may prove not to be the answer.
     held: Option<String>,
@@ -41,6 +44,12 @@ impl Transcript {
             Payload::Input(input) if self.whole => {
                 lines.push(format!("\n> {}\n", Content::join(&input.content).replace('\n', "\n> ")))
             }
+            Payload::Input(Input { content, kind: InputKind::Steer, .. }) => {
+                let news = content.iter().filter_map(|piece| {
+                    if let Content::Fragment(news) = piece { news.text.lines().next() } else { None }
+                });
+                lines.extend(news.map(|news| format!("[{news}]")));
+            }
             Payload::ContextAdded(ContextAdded { fragment, wakes: true }) => {
                 lines.extend(self.held.take());
                 lines.push(format!(
@@ -49,7 +58,9 @@ impl Transcript {
                     fragment.text.lines().next().unwrap_or_default()
                 ));
             }
-            Payload::RequestFinished(RequestFinished { reply, .. }) => {
+            Payload::RequestFinished(RequestFinished { request, reply, .. })
+                if !self.asides.contains(request) =>
+            {
                 lines.extend(self.held.take());
                 let text = Some(reply.text.trim().to_owned()).filter(|text| !text.is_empty());
                 if self.whole || !reply.calls.is_empty() {
@@ -66,10 +77,24 @@ impl Transcript {
                     format!("! {error}; trying again in {:.1} s", *wait as f64 / 1e3)
                 });
             }
-            Payload::HistoryRepaired(repaired) => {
-                lines.push(format!("! {} image(s) are left out from now on", repaired.images.len()))
+            Payload::HistoryRepaired(HistoryRepaired { images, .. }) => lines.push(match images.len() {
+                0 => "! earlier reasoning is left out from now on".into(),
+                count => format!("! {count} image(s) are left out from now on"),
+            }),
+            Payload::HistoryCompacted(compacted) => {
+                lines.push(format!("[compacted, as {}]", compacted.cause));
+                lines.extend(
+                    summary_in(compacted)
+                        .filter(|_| self.whole)
+                        .iter()
+                        .flat_map(|summary| self.excerpt(summary)),
+                );
             }
-            Payload::HistoryCompacted(compacted) => lines.push(format!("[compacted: {}]", compacted.cause)),
+            Payload::NoticeRaised(notice) => lines.push(format!("! {}", notice.text)),
+            Payload::RequestStarted(RequestStarted { request, aside: Some(aside), .. }) => {
+                self.asides.insert(*request);
+                lines.push(format!("[asking for a {}]", aside.role));
+            }
             Payload::CallMade(made) => self.expect(std::slice::from_ref(&made.call)),
             Payload::ApprovalRequested(asked) => lines.extend(
                 self.heading(asked.call)

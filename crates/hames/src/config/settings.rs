@@ -1,17 +1,20 @@
 //! The keys that belong to no one part.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use hames_kernel::parts::Limits;
+use hames_kernel::parts::{Limits, Weights};
 use hames_policy::Mode;
+use hames_protocol::{Budget, Effort, nanos};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Table;
 
-const DEFAULT_LIMITS: Limits = Limits { steps: 1_000, time: Duration::from_secs(8 * 3_600) };
+const DEFAULT_STEPS: u64 = 1_000;
+const DEFAULT_TIME: Duration = Duration::from_secs(8 * 3_600);
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
 #[derive(Debug, Default, Deserialize)]
@@ -24,7 +27,38 @@ pub struct Settings {
     pub mode: Mode,
     max_steps: Option<NonZeroU64>,
     max_time: Option<Time>,
+    budget_usd: Option<Amount>,
+    budget_tokens: Option<NonZeroU64>,
+    daily_budget_usd: Option<Amount>,
+    token_weights: TokenWeights,
+    pub effort: Option<Effort>,
+    pub fallback: Vec<String>,
+    pub roles: BTreeMap<String, String>,
     pub add_dirs: Vec<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct TokenWeights {
+    uncached_input: Option<Amount>,
+    cached_input: Option<Amount>,
+    output: Option<Amount>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(try_from = "f64")]
+struct Amount(f64);
+
+impl TryFrom<f64> for Amount {
+    type Error = &'static str;
+
+    fn try_from(amount: f64) -> Result<Self, Self::Error> {
+        if (0.0..=1e9).contains(&amount) {
+            Ok(Self(amount))
+        } else {
+            Err("expected a number from 0 to a billion")
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -64,9 +98,22 @@ impl Settings {
     }
 
     pub fn limits(&self) -> Limits {
+        let (money, weight) = (
+            |amount: Option<Amount>| amount.map(|amount| nanos(amount.0)),
+            |weight: Option<Amount>| weight.map_or(1.0, |weight| weight.0),
+        );
+        let TokenWeights { uncached_input, cached_input, output } = self.token_weights;
         Limits {
-            steps: self.max_steps.map_or(DEFAULT_LIMITS.steps, NonZeroU64::get),
-            time: self.max_time.map_or(DEFAULT_LIMITS.time, |time| time.0),
+            steps: self.max_steps.map_or(DEFAULT_STEPS, NonZeroU64::get),
+            time: self.max_time.map_or(DEFAULT_TIME, |time| time.0),
+            budget: Budget { nanos: money(self.budget_usd), tokens: self.budget_tokens.map(NonZeroU64::get) },
+            weights: Weights {
+                uncached_input: weight(uncached_input),
+                cached_input: weight(cached_input),
+                output: weight(output),
+            },
+            daily: money(self.daily_budget_usd),
+            utc_offset: jiff::ZonedDateTime::now().offset().seconds(),
         }
     }
 }

@@ -41,7 +41,8 @@ fn lf_text_matches_mixed_endings_and_new_lines_copy_their_neighbours() {
 #[test]
 fn an_edit_lands_in_any_encoding_and_every_other_byte_stays() {
     let utf16 = |text: &str, to: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(to).collect::<Vec<_>>();
-    let encodings: [&dyn Fn(&str) -> Vec<u8>; 5] = [
+    type Encode<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let encodings: [Encode; 5] = [
         &|word| format!("\u{feff}é {word}\r\n").into(),
         &|word| utf16(&format!("\u{feff}é🦀 {word}\r\n"), u16::to_le_bytes),
         &|word| utf16(&format!("\u{feff}é🦀 {word}\n"), u16::to_be_bytes),

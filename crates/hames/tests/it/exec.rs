@@ -90,15 +90,11 @@ fn piped_text_is_added_to_the_prompt() {
     let utf16: Vec<_> = "\u{feff}é\r\nlog".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (args, input, ending) in [
         (&["explain"][..], "\u{feff}é\r\nlog".as_bytes(), "explain\n\né\nlog"),
-        (&["-"], &utf16, ">\n\né\nlog"),
-        (&[], b"hi", ">\n\nhi"),
+        (&["-"], &utf16, "é\nlog"),
+        (&[], b"hi", "hi"),
     ] {
         run_with_input(&mut world.agent(args), input).ok();
-        assert!(
-            world.model.last().texts("user")[0].ends_with(ending),
-            "{:?}",
-            world.model.last().texts("user")
-        );
+        assert_eq!(world.model.last().texts("user"), [ending]);
     }
     run_with_input(&mut world.agent(&["go"]), &vec![b'x'; 5 << 20]).fails(2, "save it to a file");
     run_with_input(&mut world.agent(&["--context-window", "1000", "go"]), &[b'x'; 9_000])

@@ -19,6 +19,7 @@ use crate::harness::*;
 pub struct Open {
     pub client: Box<dyn Client>,
     pub session: SessionId,
+    pub setup: Setup,
 }
 
 pub fn runtime(world: &World) -> Runtime {
@@ -43,13 +44,19 @@ impl Open {
         let client = runtime.connect(store);
         let opened = match world.session_ids().pop() {
             Some(id) => {
-                client.call(ResumeParams { session: id.try_into().unwrap(), setup, relocate: false }).await
+                client
+                    .call(ResumeParams {
+                        session: id.try_into().unwrap(),
+                        setup: setup.clone(),
+                        relocate: false,
+                    })
+                    .await
             }
-            None => client.call(CreateParams { setup }).await,
+            None => client.call(CreateParams { setup: setup.clone() }).await,
         };
         let OpenResponse { session, seq, .. } = opened.unwrap();
         client.call(SubscribeParams { session: session.clone(), after: seq }).await.unwrap();
-        Self { client, session }
+        Self { client, session, setup }
     }
 
     pub async fn start(&self, text: &str) {
@@ -227,8 +234,9 @@ impl Tool for Probe {
         Ok(serde_json::from_value(arguments.clone()).unwrap())
     }
 
-    async fn run(&self, arguments: &Value, _: &CallContext) -> Result<Vec<Content>, ToolError> {
+    async fn run(&self, arguments: &Value, call: &CallContext) -> Result<Vec<Content>, ToolError> {
         assert!(arguments["panic"].is_null(), "as asked");
+        call.charge(arguments["fee"].as_u64().unwrap_or(0));
         let others = self.running.fetch_add(1, SeqCst);
         if arguments["meet"] == true {
             self.meeting.wait().await;
@@ -242,7 +250,7 @@ impl Tool for Probe {
     }
 }
 
-async fn with_probe(world: &World, mode: &str) -> Open {
+pub async fn with_probe(world: &World, mode: &str) -> Open {
     let runtime = runtime(world).with("probe", |_, _| {
         Ok(Part::Tool(Arc::new(Probe { meeting: Barrier::new(2), running: AtomicUsize::new(0) })))
     });

@@ -1,7 +1,11 @@
 //! Tests of the built binary against a scripted model, and of the library through its protocol.
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
+mod budget;
+mod compaction;
+mod cost;
 mod crashes;
+mod driver;
 mod edits;
 mod exec;
 mod harness;
@@ -9,6 +13,7 @@ mod images;
 mod kernel;
 mod project;
 mod retries;
+mod routing;
 mod secrets;
 mod sessions;
 mod shell;

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::harness::*;
 
-const QUICK: [&str; 2] = ["--set", "parts.model.retry_backoff=0.001"];
+pub const QUICK: [&str; 2] = ["--set", "parts.model.retry_backoff=0.001"];
 
 fn limited(seconds: &str) -> Answer {
     Answer::Error {
@@ -140,7 +140,7 @@ fn an_empty_reply_is_asked_about_a_bounded_number_of_times_and_never_sent_back()
     assert_eq!(world.model.requests().len(), 4 + 3);
 }
 
-fn cut(mut answer: Answer) -> Answer {
+pub fn cut(mut answer: Answer) -> Answer {
     if let Answer::Reply { cut_by_limit, .. } = &mut answer {
         *cut_by_limit = true;
     }

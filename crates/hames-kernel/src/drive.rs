@@ -1,0 +1,95 @@
+//! The frame that the kernel puts around every driver: the time cap, and a turn's logged end.
+
+use hames_protocol::{Actor, InputKind, Outcome, TurnEnded};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::journal::entries;
+use crate::{Cause, Halt, State, Turn, TurnState, context, repair};
+
+/// Runs the driver to the turn's end, and logs that end.
+pub(crate) async fn drive(turn: Turn) -> TurnEnded {
+    let session = &turn.session;
+    let driver = AbortOnDropHandle::new(tokio::spawn(run_driver(turn.clone())));
+    let result = tokio::select! {
+        result = turn.unless_halted(driver) => match result {
+            Ok(Ok(result)) => result,
+            Ok(Err(panic)) => Err(Halt::Failed(format!("the driver failed: {panic}"))),
+            Err(reason) => Err(reason),
+        },
+        reason = time_cap(&turn) => Err(reason),
+    };
+    turn.halt(result.clone().err().unwrap_or(Halt::Interrupted));
+    turn.tasks.close();
+    turn.tasks.wait().await;
+
+    let stays_open = result == Err(Halt::Closed) && session.read(State::is_parked);
+    let mut end =
+        TurnEnded { changed: session.parts.env.changed_files().await, ..ended(&turn.state(), result) };
+    end.error = end.error.map(|error| session.parts.secrets.mask(error));
+    if !stays_open {
+        let last = |state: &State| {
+            entries(Actor::Kernel, repair(state, Cause::Abandoned).into_iter().chain([end.clone().into()]))
+        };
+        if let Err(error) = session.journal.log_with(last).await {
+            (end.outcome, end.error) = (Outcome::Failed, Some(error.to_string()));
+        }
+    }
+    end
+}
+
+async fn run_driver(turn: Turn) -> Result<String, Halt> {
+    let session = &turn.session;
+    context::refresh(session).await?;
+    if let Some(focus) = turn.state().options.compact {
+        return turn.compact("the user asked for it", &focus).await.map(|()| String::new());
+    }
+    loop {
+        let waiting = |state: &State| {
+            state.inbox.iter().filter(|input| input.kind != InputKind::Inject).map(|input| input.id).min()
+        };
+        let before = session.read(waiting);
+        let answer = session.parts.driver.run(&turn).await?;
+        // Input that arrived as the driver returned is still owed, unless the driver is leaving input alone.
+        if session.read(waiting).is_none_or(|oldest| Some(oldest) == before) {
+            return Ok(answer);
+        }
+    }
+}
+
+/// Resolves when the turn has worked for as long as it may. The clock stops while a call is parked.
+async fn time_cap(turn: &Turn) -> Halt {
+    let (cap, mut state) = (turn.session.parts.limits.time, turn.session.journal.state.subscribe());
+    loop {
+        tokio::select! {
+            () = sleep(cap.saturating_sub(turn.worked())) => {
+                return Halt::Limit(format!("stopped at the time cap of {cap:?}; raise --max-time, or go on with --continue"));
+            }
+            _ = state.wait_for(State::is_parked) => {}
+        }
+        let parked = Instant::now();
+        let _ = state.wait_for(|state| !state.is_parked()).await;
+        *turn.clock.lock() += parked.elapsed();
+    }
+}
+
+pub(crate) fn ended(turn: &TurnState, result: Result<String, Halt>) -> TurnEnded {
+    let outcome = match &result {
+        Ok(_) => Outcome::Done,
+        Err(Halt::Interrupted | Halt::Closed) => Outcome::Interrupted,
+        Err(Halt::Limit(_)) => Outcome::Limit,
+        Err(Halt::Model(_)) => Outcome::Provider,
+        Err(Halt::Store(_) | Halt::Failed(_)) => Outcome::Failed,
+    };
+    let error = result.as_ref().err().map(Halt::to_string);
+    TurnEnded {
+        turn: turn.number,
+        outcome,
+        answer: result.unwrap_or_default(),
+        error,
+        steps: turn.steps,
+        usage: turn.usage,
+        spend: turn.spend,
+        changed: Default::default(),
+    }
+}

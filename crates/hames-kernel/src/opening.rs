@@ -1,0 +1,97 @@
+//! From a stored log to an open session.
+
+use std::sync::Arc;
+
+use hames_protocol::{Actor, FORMAT, SessionCreated, SessionId, SessionMoved};
+
+use crate::journal::{Journal, Loaded, entries, load};
+use crate::parts::{Epoch, Parts, Store, StoreError};
+use crate::session::judge;
+use crate::{Cause, Session, SessionError, State, new_session_id, repair};
+
+/// A stored session, locked and read. Its state decides which parts it is then opened with.
+pub struct Opening {
+    store: Arc<dyn Store>,
+    id: SessionId,
+    epoch: Epoch,
+    loaded: Loaded,
+    /// What was found wrong with the log, for the person.
+    pub notices: Vec<String>,
+}
+
+impl Opening {
+    /// Begins a new session.
+    pub async fn create(store: Arc<dyn Store>) -> Result<Self, StoreError> {
+        let id = new_session_id();
+        let epoch = store.create(&id).await?;
+        Ok(Self { store, id, epoch, loaded: Loaded::default(), notices: Vec::new() })
+    }
+
+    /// Becomes the writer of a stored session.
+    pub async fn resume(store: Arc<dyn Store>, id: SessionId) -> Result<Self, StoreError> {
+        let lease = store.acquire(&id).await?;
+        match load(&*store, &id, u64::MAX, drop).await {
+            Ok(mut loaded) => {
+                let notices = lease.notice.into_iter().chain(loaded.broken.take()).collect();
+                Ok(Self { store, id, epoch: lease.epoch, loaded, notices })
+            }
+            Err(error) => {
+                store.release(&id, lease.epoch).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// The state as the log left it.
+    pub fn state(&self) -> &State {
+        &self.loaded.state
+    }
+
+    /// The number of the log's last event.
+    pub fn seq(&self) -> u64 {
+        self.loaded.head.seq
+    }
+
+    /// Lets go of the session unchanged.
+    pub async fn abandon(self) {
+        self.store.release(&self.id, self.epoch).await;
+    }
+
+    /// As [`Session::judge`], which needs no parts, and then lets go of the session.
+    pub async fn judge(self, turn: Option<u64>, accepted: bool) -> Result<(), SessionError> {
+        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new());
+        let outcome = judge(&journal, turn, accepted).await;
+        journal.close().await;
+        outcome
+    }
+
+    /// Closes what a crash left open, and makes the session ready for turns.
+    pub async fn open(self, parts: Parts) -> Result<Arc<Session>, StoreError> {
+        let Self { store, id, epoch, loaded, .. } = self;
+        let folder = parts.folder.clone();
+        let mut opening = entries(Actor::Kernel, repair(&loaded.state, Cause::Crash));
+        if loaded.head.seq == 0 {
+            opening.push((
+                Actor::User,
+                SessionCreated {
+                    format: FORMAT,
+                    id: id.clone(),
+                    folder,
+                    project: parts.project.clone(),
+                    entry: parts.entry.clone(),
+                    labels: parts.labels.clone(),
+                    parent: None,
+                }
+                .into(),
+            ));
+        } else if loaded.state.folder != folder {
+            opening.push((Actor::User, SessionMoved { folder }.into()));
+        }
+        let journal = Journal::new(id, store, epoch, loaded, parts.observers.clone());
+        if let Err(error) = journal.log_with(|_| opening).await {
+            journal.close().await;
+            return Err(error);
+        }
+        Ok(Session::new(journal, parts))
+    }
+}
