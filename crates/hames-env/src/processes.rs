@@ -64,7 +64,7 @@ mod system {
     use super::{MARK, Process};
 
     pub fn all() -> Vec<Process> {
-        let mut system = System::new();
+        let Ok(mut system) = System::new() else { return Vec::new() };
         system.refresh_processes_specifics(ProcessesToUpdate::All, true, ProcessRefreshKind::nothing());
         let number = |pid: Option<Pid>| pid.map_or(0, Pid::as_u32);
         let alive = system.processes().values().filter(|process| process.status() != ProcessStatus::Zombie);
@@ -78,7 +78,7 @@ mod system {
     }
 
     pub fn mark(pid: u32) -> Option<String> {
-        let (mut system, pid) = (System::new(), Pid::from_u32(pid));
+        let (mut system, pid) = (System::new().ok()?, Pid::from_u32(pid));
         system.refresh_processes_specifics(
             ProcessesToUpdate::Some(&[pid]),
             true,

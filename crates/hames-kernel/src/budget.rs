@@ -37,7 +37,7 @@ struct Account {
 pub(crate) struct Reservation {
     accounts: Vec<Account>,
     claim: String,
-    /// The longest reply that it covers, if a cap is set.
+    /// The longest reply that it covers, if a cap or the model's own limit is known.
     pub max_output: Option<u64>,
 }
 
@@ -147,17 +147,22 @@ pub(crate) async fn reserve(
     }
 }
 
+/// The longest reply that surely fits. Some providers refuse a limit that does not, and `input` is an estimate.
+fn reply_room(window: u64, input: u64) -> u64 {
+    let left = window.saturating_sub(input);
+    (left - (input / 10).max(window / 16).min(left / 2)).max(LEAST_OUTPUT)
+}
+
 impl Reservation {
     async fn take(&mut self, session: &Session, model: &ModelProfile, input: u64) -> Result<bool, Halt> {
-        let free = model
-            .context_window
-            .map_or(u64::MAX, |window| window.saturating_sub(input + input / 10).max(LEAST_OUTPUT));
+        let free = model.context_window.map_or(u64::MAX, |window| reply_room(window, input));
+        self.max_output = self.max_output.or(model.max_output).map(|most| most.min(free));
         for account in &self.accounts {
             let Some(cap) = account.cap else { continue };
             if self.claim.is_empty() {
                 self.claim = uuid::Uuid::new_v4().to_string();
             }
-            let output = self.max_output.or(model.max_output).unwrap_or(SAFE_OUTPUT).min(free);
+            let output = self.max_output.unwrap_or(SAFE_OUTPUT.min(free));
             let (base, each) = account.rates(&session.parts.limits.weights, model, input)?;
             let amount = |output: u64| (base + each * output as f64).ceil() as u64;
             let (least, most) = (amount(LEAST_OUTPUT.min(output)), amount(output));
@@ -224,4 +229,16 @@ pub(crate) async fn remind(turn: &Turn) -> Result<(), Halt> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_has_room_in_an_empty_window_and_in_one_that_is_due_for_compaction() {
+        assert_eq!(reply_room(1_000_000, 2_000), 935_500);
+        assert_eq!(reply_room(1_000_000, 952_000), 24_000);
+        assert_eq!(reply_room(8_192, 9_000), LEAST_OUTPUT);
+    }
 }

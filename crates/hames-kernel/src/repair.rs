@@ -80,3 +80,75 @@ pub(crate) fn outcome_unknown(why: &str, output: &str) -> String {
          Check the current state, or ask the user, before you repeat anything with a side effect.\n{output}"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use hames_protocol::*;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    /// Events about four calls, in any order at all.
+    fn events(moves: Vec<(u8, CallId, bool)>) -> Vec<Payload> {
+        let mut made = 0;
+        let event = |(kind, call, flag): (u8, CallId, bool)| -> Payload {
+            let effects = Effects { replayable: flag, ..Effects::default() };
+            match kind {
+                0 => {
+                    made += 2;
+                    let calls = [made - 1, made].map(|id| Call { id, ..Call::default() }).into();
+                    RequestFinished {
+                        request: 0,
+                        reply: Reply { calls, ..Reply::default() },
+                        usage: Usage::default(),
+                        cost: None,
+                    }
+                    .into()
+                }
+                1 => ApprovalRequested { call, tool: String::new(), effects, reason: String::new() }.into(),
+                2 => ApprovalAnswered { call, allow: flag, reason: String::new() }.into(),
+                3 => ToolStarted { call, tool: String::new(), effects, allowed_by: String::new() }.into(),
+                4 => ToolFinished {
+                    call,
+                    result: CallResult { status: CallStatus::Ok, content: Vec::new() },
+                    fee: 0,
+                    values: Values::new(),
+                }
+                .into(),
+                5 => RequestStarted { request: call, ..RequestStarted::default() }.into(),
+                _ => ContextAdded { fragment: Fragment::new("note", "text"), wakes: flag }.into(),
+            }
+        };
+        moves.into_iter().map(event).collect()
+    }
+
+    fn after(mut state: State, events: Vec<Payload>) -> State {
+        events.into_iter().for_each(|event| state.apply(event).unwrap());
+        state
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn repair_never_leaves_a_started_side_effect_open_or_calls_it_unstarted(moves in vec((0..7u8, 1..5u64, any::<bool>()), 0..25)) {
+            let crashed = after(State::default(), events(moves));
+            let closing = repair(&crashed, Cause::Crash);
+            for event in &closing {
+                if let Payload::ToolFinished(finished) = event {
+                    prop_assert_eq!(finished.result.status == CallStatus::OutcomeUnknown, crashed.calls[&finished.call].started.is_some());
+                }
+            }
+            let resumed = after(crashed, closing);
+            prop_assert!(resumed.calls.values().all(|open| open.started.as_ref().is_none_or(|effects| effects.replayable)));
+            prop_assert_eq!(repair(&resumed, Cause::Crash), []);
+            // As a compaction stores it.
+            prop_assert_eq!(&serde_json::from_value::<State>(serde_json::to_value(&resumed).unwrap()).unwrap(), &resumed);
+
+            let ended = after(resumed.clone(), repair(&resumed, Cause::Abandoned));
+            prop_assert!(ended.history.iter().all(|item| !matches!(&**item, Item::Step { results, .. } if results.contains(&None))), "a call has no result");
+        }
+    }
+}

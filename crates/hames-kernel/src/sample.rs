@@ -180,6 +180,7 @@ impl Attempt {
                     limit = (patience.idle, "idle_timeout");
                 }
                 ModelEvent::Notice(text) => session.notify(text).await,
+                ModelEvent::Secret(key) => session.parts.secrets.learn("the model's key", &key),
                 ModelEvent::Done(reply, usage) => return Ok((reply, usage)),
             }
         }

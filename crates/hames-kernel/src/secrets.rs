@@ -1,6 +1,9 @@
 //! Keeps known secrets out of the log and away from the model.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
 
 /// What local servers' documentation tells people to use where no key is needed.
 const PLACEHOLDERS: &[&str] = &[
@@ -21,47 +24,44 @@ struct Secret {
     mask: String,
 }
 
-/// The secrets that a session knows of.
+/// The secrets that a session knows of. Clones share them.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<Secret>);
+pub struct Secrets(Arc<RwLock<Vec<Secret>>>);
 
 impl Secrets {
-    /// From names and values. A placeholder such as `ollama` is no secret: masking it would garble ordinary text.
+    /// From names and values.
     pub fn new<'a>(named: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let mut secrets: Vec<_> = named
-            .into_iter()
-            .map(|(name, value)| Secret {
-                value: value.trim().into(),
-                mask: format!("[masked secret: {name}]"),
-            })
-            .filter(|Secret { value, .. }| {
-                let mixed =
-                    value.contains(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic);
-                value.len() >= if mixed { 8 } else { 12 } && !PLACEHOLDERS.contains(&value.as_str())
-            })
-            .collect();
-        // One secret may contain another.
-        secrets.sort_by_key(|secret| Reverse(secret.value.len()));
-        Self(secrets)
+        let secrets = Self::default();
+        named.into_iter().for_each(|(name, value)| secrets.learn(name, value));
+        secrets
+    }
+
+    /// Adds one. A placeholder such as `ollama` is no secret: masking it would garble ordinary text.
+    pub fn learn(&self, name: &str, value: &str) {
+        let (value, mut secrets) = (value.trim(), self.0.write());
+        let mixed = value.contains(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic);
+        let is_known = secrets.iter().any(|secret| secret.value == value);
+        if value.len() >= if mixed { 8 } else { 12 } && !PLACEHOLDERS.contains(&value) && !is_known {
+            secrets.push(Secret { value: value.into(), mask: format!("[masked secret: {name}]") });
+            // One secret may contain another.
+            secrets.sort_by_key(|secret| Reverse(secret.value.len()));
+        }
     }
 
     /// `text` with every secret replaced by its mask.
     pub fn mask(&self, text: impl Into<String>) -> String {
-        self.0.iter().fold(
-            text.into(),
-            |text, Secret { value, mask }| {
-                if text.contains(value) { text.replace(value, mask) } else { text }
-            },
-        )
+        self.0.read().iter().fold(text.into(), |text, Secret { value, mask }| {
+            if text.contains(value) { text.replace(value, mask) } else { text }
+        })
     }
 
     /// Like [`mask`](Self::mask), for text cut from something longer, where a secret may straddle either end.
     pub fn mask_cut(&self, text: impl Into<String>) -> String {
         let mut text = self.mask(text);
         if let Some((length, mask)) = self.unfinished(&text).filter(|(length, _)| *length >= SHORTEST_PIECE) {
-            text.replace_range(text.len() - length.., mask);
+            text.replace_range(text.len() - length.., &mask);
         }
-        for Secret { value, mask } in &self.0 {
+        for Secret { value, mask } in &*self.0.read() {
             let mut ends = value.char_indices().map(|(at, _)| &value[at..]);
             if let Some(end) = ends.find(|end| end.len() >= SHORTEST_PIECE && text.starts_with(end)) {
                 text.replace_range(..end.len(), mask);
@@ -71,16 +71,20 @@ impl Secrets {
     }
 
     /// The length and mask of the longest end of `text` that could go on to be a secret.
-    pub(crate) fn unfinished(&self, text: &str) -> Option<(usize, &str)> {
-        let starts = self.0.iter().flat_map(|Secret { value, mask }| {
+    pub(crate) fn unfinished(&self, text: &str) -> Option<(usize, String)> {
+        let secrets = self.0.read();
+        let starts = secrets.iter().flat_map(|Secret { value, mask }| {
             value.char_indices().skip(1).map(move |(at, _)| (&value[..at], mask.as_str()))
         });
-        starts.filter(|(start, _)| text.ends_with(start)).map(|(start, mask)| (start.len(), mask)).max()
+        starts
+            .filter(|(start, _)| text.ends_with(start))
+            .map(|(start, mask)| (start.len(), mask.into()))
+            .max()
     }
 
     /// A mask that `text` contains.
-    pub(crate) fn mask_in(&self, text: &str) -> Option<&str> {
-        self.0.iter().map(|secret| secret.mask.as_str()).find(|mask| text.contains(mask))
+    pub(crate) fn mask_in(&self, text: &str) -> Option<String> {
+        self.0.read().iter().map(|secret| &secret.mask).find(|mask| text.contains(*mask)).cloned()
     }
 }
 

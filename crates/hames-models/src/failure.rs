@@ -1,11 +1,14 @@
 //! Sorts a provider's errors by what may help, and words them for a person.
 
+use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use hames_kernel::parts::{ModelError, ModelErrorKind as Kind};
+use reqwest::Url;
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER};
 use serde_json::Value;
 
+pub const MAX_BODY_BYTES: usize = 64 << 10;
 const MAX_MESSAGE_CHARS: usize = 2_000;
 
 /// Signs that money or a long-term allowance has run out. A bare "quota" is not one: some providers
@@ -35,14 +38,50 @@ const OVERFLOW: &[&str] = &[
 ];
 const IMAGES: &[&str] = &["image", "vision", "multimodal", "multi-modal"];
 
-/// The error of a response that is not a stream.
+const SIGNATURES: &[&str] = &[
+    "thought_signature",
+    "thought signature",
+    "invalid `signature`",
+    "invalid signature in",
+    "encrypted_content",
+    "encrypted content",
+    "`thinking` block",
+    "`redacted_thinking`",
+    "thinking.signature",
+    "of type 'reasoning'",
+    "required 'reasoning' item",
+];
+/// What stands before the window's size where an error names it.
+const WINDOWS: &[&str] = &[
+    "\"n_ctx\":",
+    "maximum context length is ",
+    " tokens > ",
+    "maximum prompt length is ",
+    "tokens allowed (",
+];
+
+/// An address without its query.
+pub fn name(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+/// The innermost error, which is the one that says what happened.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source())
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+}
+
+/// The error of a response that is not a stream. `key_remedy` says what to do about a refused key.
 pub fn from_response(
-    endpoint: &str,
+    url: &Url,
     status: u16,
     headers: &HeaderMap,
     body: &str,
-    has_key: bool,
+    key_remedy: &str,
 ) -> ModelError {
+    let endpoint = name(url);
     let json: Value = serde_json::from_str(body).unwrap_or_default();
     // Google wraps its error in a list.
     let json = json.get(0).unwrap_or(&json);
@@ -63,27 +102,41 @@ pub fn from_response(
         None if body.trim_start().starts_with('<') => "a web page".into(),
         None => message(detail).unwrap_or(body).to_owned(),
     };
-    let (kind, mut remedy) = classify(status, body);
-    if status == 401 && !has_key {
-        remedy = "no key was sent, so set HAMES_API_KEY";
-    }
+    let (kind, remedy) = classify(status, body, key_remedy);
     let message = sentence(&format!("{endpoint} answered {status}"), &said, remedy);
-    let retry_after = retry_after(headers);
+    // Google says how long to wait in the body.
+    let delay = |info: &Value| {
+        Duration::try_from_secs_f64(info["retryDelay"].as_str()?.strip_suffix('s')?.parse().ok()?).ok()
+    };
+    let retry_after = retry_after(headers).or_else(|| detail["details"].as_array()?.iter().find_map(delay));
     let long_wait = retry_after
         .filter(|wait| wait.as_secs() > 120)
         .map(|wait| format!("; it asks for a wait of {} s", wait.as_secs()));
-    ModelError { retry_after, ..ModelError::new(kind, message + &long_wait.unwrap_or_default()) }
+    ModelError {
+        retry_after,
+        window: window(&json.to_string()),
+        ..ModelError::new(kind, message + &long_wait.unwrap_or_default())
+    }
 }
 
 /// An error that arrived inside a 200.
 pub fn from_stream(error: &Value) -> ModelError {
-    let status = error["code"].as_u64().filter(|code| (400..600).contains(code)).unwrap_or(500);
+    let is_invalid = error["type"] == "invalid_request_error" || error["code"] == "invalid_prompt";
+    let status = error["code"].as_u64().filter(|code| (400..600).contains(code)).unwrap_or(if is_invalid {
+        400
+    } else {
+        500
+    });
     let text = error.to_string();
-    let (kind, remedy) = classify(status as u16, &text);
-    ModelError::new(
-        kind,
-        sentence("the provider failed during its reply", message(error).unwrap_or(&text), remedy),
-    )
+    let (kind, remedy) = classify(status as u16, &text, "check the key");
+    let message = sentence("the provider failed during its reply", message(error).unwrap_or(&text), remedy);
+    ModelError { window: window(&text), ..ModelError::new(kind, message) }
+}
+
+fn window(body: &str) -> Option<u64> {
+    let number =
+        |lead: &&str| body.split_once(lead)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    WINDOWS.iter().find_map(number).filter(|tokens| *tokens > 0)
 }
 
 fn message(error: &Value) -> Option<&str> {
@@ -102,11 +155,12 @@ fn sentence(what: &str, said: &str, remedy: &str) -> String {
     format!("{what}{said}{}{remedy}", if remedy.is_empty() { "" } else { "; " })
 }
 
-fn classify(status: u16, body: &str) -> (Kind, &'static str) {
+fn classify<'a>(status: u16, body: &str, key_remedy: &'a str) -> (Kind, &'a str) {
     let body = body.to_lowercase();
     let says = |signs: &[&str]| signs.iter().any(|sign| body.contains(sign));
     match status {
-        401 | 403 => (Kind::Fatal, "check the key in HAMES_API_KEY"),
+        401 | 403 => (Kind::Fatal, key_remedy),
+        400 if says(&["api_key_invalid", "incorrect api key"]) => (Kind::Fatal, key_remedy),
         _ if status == 402 || says(SPENT) => {
             (Kind::Fatal, "the account's quota is spent, so add credit or use another model")
         }
@@ -115,6 +169,7 @@ fn classify(status: u16, body: &str) -> (Kind, &'static str) {
             Kind::Overflow,
             "the conversation does not fit the model's window, so start a new session or use a larger window",
         ),
+        400 if says(SIGNATURES) => (Kind::Signature, ""),
         413 => (Kind::Image, "the request is too large"),
         // llama.cpp refuses a picture with a 500, and OpenRouter with a 404.
         400..=499 if says(IMAGES) => (Kind::Image, ""),
@@ -153,11 +208,39 @@ mod tests {
             (500, r#"{"error":{"message":"image input is not supported"}}"#, Kind::Image),
             (400, r#"{"error":{"message":"unknown field"}}"#, Kind::Rejected),
             (401, "", Kind::Fatal),
+            (400, r#"{"error":{"details":[{"reason":"API_KEY_INVALID"}]}}"#, Kind::Fatal),
+            (
+                400,
+                r#"{"error":{"message":"messages.1.content.0: Invalid `signature` in `thinking` block"}}"#,
+                Kind::Signature,
+            ),
+            (400, r#"{"error":{"code":"invalid_encrypted_content"}}"#, Kind::Signature),
+            (400, r#"{"error":{"message":"Function call is missing a thought_signature"}}"#, Kind::Signature),
             (200, "<html>Sign in</html>", Kind::Fatal),
             (200, r#"{"error":{"code":503,"message":"busy"}}"#, Kind::Passing),
         ];
         for (status, body, kind) in cases {
-            assert_eq!(from_response("e", status, &HeaderMap::new(), body, true).kind, kind, "{body}");
+            assert_eq!(error(status, body).kind, kind, "{body}");
+        }
+    }
+
+    fn error(status: u16, body: &str) -> ModelError {
+        from_response(&"http://e".parse().unwrap(), status, &HeaderMap::new(), body, "")
+    }
+
+    #[test]
+    fn an_overflow_tells_the_window_that_is_served() {
+        for body in [
+            r#"{"error": {"type": "exceed_context_size_error", "n_prompt_tokens": 9000, "n_ctx": 8192}}"#,
+            r#"{"error": {"message": "This model's maximum context length is 8192 tokens. However, you requested 9000"}}"#,
+            r#"{"error": {"message": "prompt is too long: 9000 tokens > 8192 maximum"}}"#,
+            r#"{"error": {"message": "The input token count (9000) exceeds the maximum number of tokens allowed (8192)."}}"#,
+        ] {
+            assert_eq!(
+                (error(400, body).kind, error(400, body).window),
+                (Kind::Overflow, Some(8192)),
+                "{body}"
+            );
         }
     }
 
@@ -168,6 +251,8 @@ mod tests {
         };
         assert_eq!(wait("retry-after", "3"), Some(Duration::from_secs(3)));
         assert_eq!(wait("retry-after-ms", "1500"), Some(Duration::from_millis(1500)));
+        let google = r#"{"error": {"details": [{}, {"retryDelay": "7s"}]}}"#;
+        assert_eq!(error(429, google).retry_after, Some(Duration::from_secs(7)));
         let date = httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3600));
         assert!(wait("retry-after", &date).is_some_and(|wait| (3000..=3600).contains(&wait.as_secs())));
         assert_eq!(

@@ -317,7 +317,7 @@ pub struct ToolSpec {
 /// A model and how to talk to it. It never holds a key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelProfile {
-    /// The preset that it comes from, such as `anthropic`; empty for a bare endpoint.
+    /// Its provider, such as `anthropic`; empty for an endpoint that was named by its address.
     #[serde(default, skip_serializing_if = "is_default")]
     pub provider: String,
     /// Tells accounts at one endpoint apart, without revealing anything of their keys.
@@ -344,6 +344,15 @@ pub struct ModelProfile {
 }
 
 impl ModelProfile {
+    /// What the user calls it: `provider/model`, or without a provider `model`.
+    pub fn name(&self) -> String {
+        if self.provider.is_empty() {
+            self.model.clone()
+        } else {
+            format!("{}/{}", self.provider, self.model)
+        }
+    }
+
     /// Identifies who issued a [`Raw`] form.
     pub fn origin(&self) -> String {
         let mut hash =

@@ -101,3 +101,40 @@ pub fn last_compaction(file: &File, at: u64) -> io::Result<Option<u64>> {
         (event.kind == HistoryCompacted::KIND && event.data.is_some() && event.seq <= at).then_some(event.seq)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 48, ..Default::default() })]
+
+        #[test]
+        fn reading_from_any_event_gives_the_rest_whatever_the_lines_lengths(
+            lines in vec((prop_oneof![4 => 0..3_000usize, 1 => 60_000..300_000usize], any::<bool>()), 0..40),
+            from in 0..42u64,
+            torn: bool,
+        ) {
+            let mut file = tempfile::tempfile().unwrap();
+            for ((length, compacts), seq) in lines.iter().zip(1..) {
+                let kind = if *compacts { HistoryCompacted::KIND } else { "x.other" };
+                let (data, hash) = (format!("history.compacted{}", "x".repeat(*length)), "0".repeat(64));
+                writeln!(file, r#"{{"seq":{seq},"time":0,"actor":"user","type":"{kind}","data":"{data}","hash":"{hash}"}}"#).unwrap();
+            }
+            file.write_all(if torn { br#"{"seq":99,"type":"history.compacted"# } else { b"" }).unwrap();
+            let mut read = vec![from];
+            while let Page::Events(events) = page(&file, read[read.len() - 1]).unwrap() && !events.is_empty() {
+                read.extend(events.iter().map(|event| event.seq));
+            }
+            prop_assert_eq!(read, (from..=from.max(lines.len() as u64)).collect::<Vec<_>>());
+            let compaction = lines.iter().take(from as usize).rposition(|(_, compacts)| *compacts);
+            prop_assert_eq!(last_compaction(&file, from).unwrap(), compaction.map(|at| at as u64 + 1));
+        }
+    }
+}

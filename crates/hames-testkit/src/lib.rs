@@ -1,8 +1,9 @@
 //! A scripted model on loopback, for tests that drive the built binary.
 
-mod chat;
+mod apis;
 mod script;
 mod server;
 
+pub use apis::{Wire, validate};
 pub use script::{Answer, Received};
 pub use server::ScriptedModel;

@@ -23,12 +23,12 @@ impl Received {
         self.headers.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
     }
 
-    /// Its Chat Completions messages.
+    /// Its conversation, in the form of its API.
     pub fn messages(&self) -> &[Value] {
-        self.body["messages"].as_array().map_or(&[], Vec::as_slice)
+        crate::apis::conversation(&self.body)
     }
 
-    /// The texts of its messages with this role.
+    /// The texts of its Chat Completions messages with this role.
     pub fn texts(&self, role: &str) -> Vec<String> {
         let text = |message: &Value| {
             message["content"].as_str().map_or_else(|| message["content"].to_string(), String::from)
@@ -41,13 +41,14 @@ impl Received {
         self.texts("tool")
     }
 
-    /// Whether it is `earlier` with messages appended.
+    /// Whether it is `earlier` with messages appended. Only cache markers may have moved.
     pub fn extends(&self, earlier: &Self) -> bool {
-        let bytes = |messages: &[Value], tools: &Value| json!([tools, messages]).to_string();
+        let bytes = |messages: &[Value], body: &Value| {
+            let fixed = ["system", "instructions", "systemInstruction", "tools"].map(|key| &body[key]);
+            json!([fixed, messages]).to_string().replace(r#","cache_control":{"type":"ephemeral"}"#, "")
+        };
         let start = self.messages().get(..earlier.messages().len());
-        start.is_some_and(|start| {
-            bytes(start, &self.body["tools"]) == bytes(earlier.messages(), &earlier.body["tools"])
-        })
+        start.is_some_and(|start| bytes(start, &self.body) == bytes(earlier.messages(), &earlier.body))
     }
 }
 

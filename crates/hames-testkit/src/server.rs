@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::{Answer, Received, chat};
+use crate::{Answer, Received, Wire, validate};
 
 type Script = Box<dyn FnMut(&Received) -> Answer + Send>;
 
@@ -102,14 +102,15 @@ fn serve(mut stream: &TcpStream, connection: usize, shared: &Shared) -> io::Resu
             requests.push(request.clone());
             requests.len()
         };
-        let answer = match chat::validate(&request) {
+        let answer = match validate(Wire::of(&request.target), &request.body) {
+            _ if request.raw.is_empty() => shared.script.lock()(&request),
             Ok(()) => shared.script.lock()(&request),
             Err(fault) => {
                 shared.faults.lock().push(fault.clone());
                 Answer::error(400, &fault)
             }
         };
-        respond(&mut stream, number, answer)?;
+        respond(&mut stream, Wire::of(&request.target), number, answer)?;
     }
 }
 
@@ -134,18 +135,12 @@ fn read_request(reader: &mut BufReader<&TcpStream>, connection: usize) -> io::Re
     Ok(request)
 }
 
-fn respond(stream: &mut impl Write, number: usize, answer: Answer) -> io::Result<()> {
+fn respond(stream: &mut impl Write, wire: Wire, number: usize, answer: Answer) -> io::Result<()> {
     const HEAD: &str =
         "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n";
     let chunk =
         |text: &str| if text.is_empty() { String::new() } else { format!("{:x}\r\n{text}\r\n", text.len()) };
-    let events = |answer: Answer| match answer {
-        Answer::Reply { text, calls, cut_by_limit, tokens } => {
-            chat::events(number, &text, &calls, cut_by_limit, tokens)
-        }
-        Answer::Raw(body) => vec![body],
-        _ => Vec::new(),
-    };
+    let events = |answer: Answer| wire.events(number, &answer);
     match answer {
         Answer::Error { status, message, headers } => {
             let body = json!({"error": {"message": message}}).to_string();

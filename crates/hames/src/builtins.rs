@@ -7,16 +7,17 @@ use hames_env::{HelperEnv, Launch};
 use hames_kernel::Exposure::{self, Deferred, Direct};
 use hames_kernel::parts::Tool;
 use hames_policy::ModePolicy;
+use hames_protocol::ModelProfile;
 use hames_store::{JsonlStore, MemoryStore};
 use hames_tools as tools;
 
-use crate::{HELPER_COMMAND, Part, Row, Runtime, Wiring, credentials};
+use crate::{HELPER_COMMAND, Part, Row, Runtime, Wiring, credentials, routing};
 
 /// Each default row's id and implementation, in the order in which parts are used.
 pub const ROWS: &[(&str, &str)] = &[
     ("store", "jsonl"),
     ("env", "local"),
-    ("model", "chat"),
+    ("model", routing::HTTP),
     ("driver", "default"),
     ("compactor", "hand-off"),
     ("context.prompt", "prompt"),
@@ -43,14 +44,19 @@ pub const ROWS: &[(&str, &str)] = &[
 const SMALL_WINDOW: u64 = 16_000;
 
 /// How a tool is shown to the model unless its row says otherwise.
-pub fn exposure(id: &str, window: Option<u64>) -> Exposure {
+pub fn exposure(id: &str, model: Option<&ModelProfile>) -> Exposure {
+    let window = model.and_then(|model| model.context_window);
+    let patches =
+        model.and_then(|model| model.settings.get("edit_tool")).is_some_and(|tool| tool == "apply_patch");
     match id.strip_prefix("tool.").unwrap_or(id) {
         "grep" | "glob" | "todo" | "tool_search" | "tool_call"
             if window.is_some_and(|window| window < SMALL_WINDOW) =>
         {
             Deferred
         }
-        "apply_patch" | "job" | "history" => Deferred,
+        "edit" if patches => Deferred,
+        "apply_patch" if !patches => Deferred,
+        "job" | "history" => Deferred,
         _ => Direct,
     }
 }
@@ -66,13 +72,7 @@ pub fn register(runtime: Runtime) -> Runtime {
         )
         .with("memory", plain(|_| Part::Store(Arc::<MemoryStore>::default())))
         .with("local", plain(local_env))
-        .with("chat", |row, wiring| {
-            Ok(Part::Model(hames_models::chat(
-                wiring.profile()?,
-                row.settings()?,
-                credentials::access(&wiring.setup.env),
-            )?))
-        })
+        .with(routing::HTTP, |row, wiring| routing::main_model(row.settings()?, wiring).map(Part::Model))
         .with("default", |row, _| Ok(Part::Driver(Arc::new(row.settings::<DefaultDriver>()?))))
         .with("hand-off", plain(|_| Part::Compactor(Arc::new(HandOff))))
         .with("provider", plain(|_| Part::Compactor(Arc::new(ProviderSide))))
@@ -107,7 +107,7 @@ fn tool(tool: impl Tool + 'static) -> impl Fn(&Row, &Wiring) -> Result<Part, Str
 
 fn local_env(wiring: &Wiring) -> Part {
     let (program, project) = (wiring.host.binary.clone(), wiring.project.clone());
-    let variables = credentials::without_provider_keys(&wiring.setup.env);
+    let variables = credentials::without_provider_keys(wiring);
     Part::Env(Arc::new(HelperEnv::new(Launch {
         program,
         arguments: vec![HELPER_COMMAND.into()],

@@ -1,7 +1,6 @@
 //! Resolves the rows, once, into the parts that a session runs on.
 
 use std::fs;
-use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -49,39 +48,9 @@ pub struct Wiring<'a> {
     pub(crate) setup: &'a Setup,
     pub(crate) settings: Settings,
     pub(crate) writable: Vec<PathBuf>,
-    logged: Option<&'a ModelProfile>,
-}
-
-impl Wiring<'_> {
-    /// The configured model. If the session has used it before, it keeps the logged settings.
-    pub fn profile(&self) -> Result<ModelProfile, String> {
-        let Settings { model, api, base_url, context_window, .. } = &self.settings;
-        let (Some(model), Some(base_url)) =
-            (model.clone().filter(|model| !model.is_empty()), base_url.clone())
-        else {
-            let missing = if base_url.is_none() && model.is_some() {
-                "the model has no endpoint"
-            } else {
-                "no model is configured"
-            };
-            return Err(format!(include_str!("no_model.txt"), missing, self.host.config_file.display())
-                .trim_end()
-                .into());
-        };
-        let settings = self
-            .logged
-            .filter(|logged| logged.model == model)
-            .map(|logged| logged.settings.clone())
-            .unwrap_or_default();
-        Ok(ModelProfile {
-            api: api.clone().unwrap_or("chat".into()),
-            base_url,
-            model,
-            context_window: context_window.map(NonZeroU64::get),
-            settings,
-            ..ModelProfile::default()
-        })
-    }
+    pub(crate) logged: Option<&'a ModelProfile>,
+    /// The variables that the configuration says hold keys.
+    pub(crate) key_variables: Vec<String>,
 }
 
 fn real_folder(path: &Path) -> Result<PathBuf, String> {
@@ -95,7 +64,7 @@ fn misfit(row: &Row) -> String {
 }
 
 impl Runtime {
-    fn resolve<'a>(
+    pub(crate) fn resolve<'a>(
         &'a self,
         setup: &'a Setup,
         logged: Option<&'a ModelProfile>,
@@ -107,17 +76,19 @@ impl Runtime {
             folder.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&folder).to_owned();
         let added = settings.add_dirs.iter().map(|added| real_folder(&folder.join(added)));
         let writable = [Ok(project.clone())].into_iter().chain(added).collect::<Result<_, _>>()?;
-        Ok((rows, Wiring { host: &self.host, folder, project, setup, settings, writable, logged }))
+        let own = routing::own_settings(&rows)?;
+        let configured = settings.providers.values().chain(settings.models.values()).chain([&own]);
+        let key_variables = configured.flat_map(|model| model.secret_variables()).map(String::from).collect();
+        Ok((
+            rows,
+            Wiring { host: &self.host, folder, project, setup, settings, writable, logged, key_variables },
+        ))
     }
 
     fn build(&self, row: &Row, wiring: &Wiring) -> Result<Part, String> {
         let unknown = || {
             let known: Vec<_> = self.factories.keys().map(String::as_str).collect();
-            let hint = if row.id == "model" {
-                "the API that hames speaks is `chat`".into()
-            } else {
-                suggestion(&row.implementation, &known)
-            };
+            let hint = suggestion(&row.implementation, &known);
             format!(
                 "{}: `parts.{}` cannot use `{}`, which does not exist; {hint}",
                 row.origin, row.id, row.implementation
@@ -162,7 +133,7 @@ impl Composer for Runtime {
                     part,
                     row.exposure.unwrap_or(builtins::exposure(
                         &row.id,
-                        model.as_ref().and_then(|model: &Arc<dyn Model>| model.profile().context_window),
+                        model.as_ref().map(|model: &Arc<dyn Model>| model.profile()),
                     )),
                 )?,
                 ("observer.", Part::Observer(part)) => observers.push(part),
@@ -180,22 +151,18 @@ impl Composer for Runtime {
         if env.sandbox().is_none() && wiring.settings.mode != Mode::Plan {
             notices.push("there is no sandbox: commands run with all of your rights".into());
         }
-        if let Some(logged) = logged.filter(|logged| logged.model != model.profile().model) {
-            notices.push(format!(
-                "the session changes its model from {} to {}",
-                logged.model,
-                model.profile().model
-            ));
+        let name = model.profile().name();
+        if let Some(logged) = logged.map(ModelProfile::name).filter(|logged| *logged != name) {
+            notices.push(format!("the session changes its model from {logged} to {name}"));
         }
         let mark = self.endpoint_mark(model.profile());
         if !mark.exists() {
             // Without it, a resume only needs the endpoint named again.
             let _ = fs::create_dir_all(mark);
         }
-        let models = routing::models(model, &wiring)?;
+        let (models, secrets) = (routing::models(model, &rows, &wiring)?, credentials::secrets(&wiring));
         let Wiring { folder, project, settings, .. } = wiring;
-        let (secrets, limits, headless) =
-            (credentials::secrets(&setup.env), settings.limits(), setup.headless);
+        let (limits, headless) = (settings.limits(), setup.headless);
         let parts = Parts {
             folder,
             project,

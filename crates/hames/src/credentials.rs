@@ -1,13 +1,9 @@
 //! Which of a client's variables are secret, and who may have them.
 
-use std::collections::BTreeMap;
-
 use hames_kernel::Secrets;
-use hames_models::{Access, Proxies};
+use hames_models::{KeyFiles, Variables};
 
-type Variables = BTreeMap<String, String>;
-
-const KEY: &str = "HAMES_API_KEY";
+use crate::Wiring;
 
 /// `<NAME>_API_KEY` pays for a model, for each of these names.
 const PROVIDERS: &[&str] = &[
@@ -44,56 +40,62 @@ const PROVIDERS: &[&str] = &[
     "VLLM",
     "XAI",
     "XIAOMI",
+    "XIAOMI_MIMO",
     "ZAI",
     "ZHIPU",
     "ZHIPUAI",
 ];
-const OTHER_PROVIDER_KEYS: &[&str] =
-    &["ANTHROPIC_AUTH_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", "AZURE_OPENAI_AD_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"];
+const OTHER_PROVIDER_KEYS: &[&str] = &[
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_CUSTOM_HEADERS",
+    "OPENAI_CUSTOM_HEADERS",
+    "AWS_BEARER_TOKEN_BEDROCK",
+    "AZURE_OPENAI_AD_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+];
 
 /// Commands may need these, so they keep them, but their values are masked in all output.
 const SECRET_ENDINGS: &[&str] =
     &["API_KEY", "APIKEY", "ACCESS_KEY", "SECRET_KEY", "PRIVATE_KEY", "TOKEN", "SECRET", "PASSWORD"];
 
-fn is_provider_key(name: &str) -> bool {
+fn is_provider_key(wiring: &Wiring, name: &str) -> bool {
     OTHER_PROVIDER_KEYS.contains(&name)
         || name.strip_suffix("_API_KEY").is_some_and(|provider| PROVIDERS.contains(&provider))
+        || wiring.key_variables.iter().any(|configured| configured == name)
 }
 
-fn secrets_among(variables: &Variables, wanted: impl Fn(&str) -> bool) -> Secrets {
-    Secrets::new(
-        variables
-            .iter()
-            .map(|(name, value)| (name.as_str(), value.as_str()))
-            .filter(|(name, _)| wanted(name)),
-    )
+fn provider_keys(wiring: &Wiring) -> Secrets {
+    let secrets = Secrets::default();
+    for (name, value) in wiring.setup.env.iter().filter(|(name, _)| is_provider_key(wiring, name)) {
+        secrets.learn(name, value);
+        if name.ends_with("_HEADERS") {
+            value
+                .split_whitespace()
+                .filter(|word| !word.ends_with(':'))
+                .for_each(|word| secrets.learn(name, word));
+        }
+    }
+    secrets
 }
 
-pub fn secrets(variables: &Variables) -> Secrets {
-    secrets_among(variables, |name| {
-        is_provider_key(name) || SECRET_ENDINGS.iter().any(|ending| name.to_uppercase().ends_with(ending))
-    })
+pub fn secrets(wiring: &Wiring) -> Secrets {
+    let secrets = provider_keys(wiring);
+    let is_secret = |name: &str| SECRET_ENDINGS.iter().any(|ending| name.to_uppercase().ends_with(ending));
+    wiring
+        .setup
+        .env
+        .iter()
+        .filter(|(name, _)| is_secret(name))
+        .for_each(|(name, value)| secrets.learn(name, value));
+    for (provider, key) in KeyFiles::new(&wiring.host.data_folder).all() {
+        secrets.learn(&format!("the key for {provider}"), &key);
+    }
+    secrets
 }
 
 /// The variables that commands get. A key is left out under any name that holds it.
-pub fn without_provider_keys(variables: &Variables) -> Variables {
-    let keys = secrets_among(variables, is_provider_key);
-    let mut variables = variables.clone();
-    variables.retain(|name, value| !is_provider_key(name) && keys.mask(value.as_str()) == *value);
+pub fn without_provider_keys(wiring: &Wiring) -> Variables {
+    let (keys, mut variables) = (provider_keys(wiring), wiring.setup.env.clone());
+    variables.retain(|name, value| !is_provider_key(wiring, name) && keys.mask(value.as_str()) == *value);
     variables
-}
-
-pub fn access(variables: &Variables) -> Access {
-    let get = |name: &str| variables.get(name).filter(|value| !value.trim().is_empty()).cloned();
-    // As curl has it, the lower-case name wins.
-    let either_case = |name: &str| get(name).or_else(|| get(&name.to_uppercase()));
-    let proxy = |name: &str| either_case(name).or_else(|| either_case("all_proxy"));
-    Access {
-        key: get(KEY),
-        proxies: Proxies {
-            http: proxy("http_proxy"),
-            https: proxy("https_proxy"),
-            except: either_case("no_proxy"),
-        },
-    }
 }

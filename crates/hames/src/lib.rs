@@ -10,6 +10,7 @@ mod builtins;
 mod compose;
 mod config;
 mod credentials;
+mod listing;
 mod routing;
 mod runtime;
 
@@ -17,4 +18,5 @@ pub use compose::{Part, Wiring};
 pub use config::Row;
 pub use hames_kernel::{CallContext, Halt, Turn, parts};
 pub use hames_protocol as protocol;
+pub use listing::{ModelListing, ProviderListing};
 pub use runtime::{HELPER_COMMAND, Host, Runtime};

@@ -3,16 +3,77 @@
 use std::sync::Arc;
 
 use hames_kernel::parts::{Model, Models};
+use hames_models::{Choice, Providers, Settings as ModelSettings};
+use serde_json::{Value, json};
 
-use crate::Wiring;
 use crate::config::{Settings, suggestion};
+use crate::{Row, Wiring};
+
+/// The built-in implementation of the row `model`.
+pub const HTTP: &str = "http";
 
 /// The roles that built-in parts make side requests in, and those kept for search and review.
 const ROLES: &[&str] = &[hames_agent::SUMMARY, "search", "review"];
+/// Of the main model's own settings, those that hold for every model, and those that belong to its endpoint.
+const SHARED: &[&str] = &["first_token_timeout", "idle_timeout", "retries", "retry_backoff"];
+const OF_ENDPOINT: &[&str] = &["api", "headers", "headers_env", "key_command", "key_env", "key_header"];
 
-pub fn models(main: Arc<dyn Model>, wiring: &Wiring) -> Result<Models, String> {
-    let Settings { fallback, roles, effort, .. } = &wiring.settings;
-    let named = |key: &str, name: &str| named_model(name, wiring).map_err(|error| format!("{key}: {error}"));
+impl Wiring<'_> {
+    pub(crate) fn providers(&self) -> Providers<'_> {
+        let (variables, data_folder, logged) = (&self.setup.env, &*self.host.data_folder, self.logged);
+        Providers {
+            variables,
+            data_folder,
+            providers: &self.settings.providers,
+            models: &self.settings.models,
+            logged,
+        }
+    }
+}
+
+/// The settings in `[parts.model]`, if they are those of the built-in implementation.
+pub fn own_settings(rows: &[Row]) -> Result<ModelSettings, String> {
+    let row = rows.iter().find(|row| row.id == "model" && row.implementation == HTTP);
+    row.map_or_else(|| Ok(ModelSettings::default()), Row::settings)
+}
+
+fn main_layer(own: &ModelSettings, wiring: &Wiring) -> Result<Value, String> {
+    let Settings { api, context_window, .. } = &wiring.settings;
+    Ok(ModelSettings::merged([own.layer(), json!({"api": api, "context_window": context_window})])?.layer())
+}
+
+pub fn main_choice(own: &ModelSettings, wiring: &Wiring) -> Result<Choice, String> {
+    let Some(name) = wiring.settings.model.as_ref().filter(|name| !name.is_empty()) else {
+        return Err(format!(include_str!("no_model.txt"), wiring.host.config_file.display())
+            .trim_end()
+            .into());
+    };
+    match &wiring.settings.base_url {
+        Some(base_url) => wiring.providers().choose_at(base_url, name, main_layer(own, wiring)?),
+        None => wiring.providers().choose(name, main_layer(own, wiring)?),
+    }
+}
+
+pub fn main_model(own: ModelSettings, wiring: &Wiring) -> Result<Arc<dyn Model>, String> {
+    wiring.providers().connect(&main_choice(&own, wiring)?)
+}
+
+/// A name without a provider means a model at the main one's `base_url`.
+pub fn other_choice(name: &str, own: &ModelSettings, wiring: &Wiring) -> Result<Choice, String> {
+    let (providers, main) = (wiring.providers(), main_layer(own, wiring)?);
+    let only = |keys: &[&str]| keys.iter().map(|key| (*key, main[key].clone())).collect();
+    match wiring.settings.base_url.as_ref().filter(|_| !providers.knows(name)) {
+        Some(base_url) => providers.choose_at(base_url, name, only(&[SHARED, OF_ENDPOINT].concat())),
+        None => providers.choose(name, only(SHARED)),
+    }
+}
+
+pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Models, String> {
+    let (Settings { fallback, roles, effort, .. }, own) = (&wiring.settings, own_settings(rows)?);
+    let named = |key: &str, name: &str| {
+        let model = other_choice(name, &own, wiring).and_then(|choice| wiring.providers().connect(&choice));
+        model.map_err(|error| format!("{key}: {error}"))
+    };
     let role = |(role, name): (&String, &String)| match ROLES.contains(&role.as_str()) {
         true => Ok((role.clone(), named(&format!("roles.{role}"), name)?)),
         false => Err(format!("unknown key `roles.{role}`; {}", suggestion(role, ROLES))),
@@ -23,35 +84,14 @@ pub fn models(main: Arc<dyn Model>, wiring: &Wiring) -> Result<Models, String> {
 
     let limits = wiring.settings.limits();
     let all = [&models.main].into_iter().chain(&models.fallbacks).chain(models.roles.values());
-    let unpriced = all
-        .map(|model| model.profile())
-        .find(|profile| profile.prices.is_none())
-        .map(|profile| profile.model.clone());
-    match unpriced.filter(|_| limits.budget.nanos.or(limits.daily).is_some()) {
-        Some(unpriced) => Err(format!(
-            "a cap in dollars needs the price of {}, which is unknown; set parts.model.prices.input and parts.model.prices.output, \
-             in dollars for a million tokens, or use --budget-tokens",
-            unpriced
-        )),
-        None => Ok(models),
-    }
-}
-
-fn named_model(name: &str, wiring: &Wiring) -> Result<Arc<dyn Model>, String> {
-    let profile = hames_protocol::ModelProfile { model: name.into(), ..wiring.profile()? };
-    hames_models::chat(profile, Default::default(), crate::credentials::access(&wiring.setup.env))
-}
-
-impl crate::Runtime {
-    /// The prices of a model.
-    pub fn prices(
-        &self,
-        _: &hames_protocol::methods::Setup,
-        model: &str,
-    ) -> Result<hames_protocol::Prices, hames_protocol::RpcError> {
-        Err(hames_protocol::RpcError::new(
-            hames_protocol::ErrorCode::Invalid,
-            format!("the price of {model} is unknown"),
-        ))
-    }
+    let unpriced = all.map(|model| model.profile()).enumerate().find(|(_, profile)| profile.prices.is_none());
+    let Some((at, unpriced)) = unpriced.filter(|_| limits.budget.nanos.or(limits.daily).is_some()) else {
+        return Ok(models);
+    };
+    let name = unpriced.name();
+    let table = if at == 0 { "parts.model".into() } else { format!("models.{name:?}") };
+    Err(format!(
+        "a cap in dollars needs the price of {name}, which is unknown; set {table}.prices.input and {table}.prices.output, \
+         in dollars for a million tokens, or use --budget-tokens"
+    ))
 }

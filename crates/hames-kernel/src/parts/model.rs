@@ -46,6 +46,8 @@ pub enum ModelEvent {
     /// Something that the person should know, such as a tool that the provider cannot take. The
     /// kernel tells each distinct text once.
     Notice(String),
+    /// A key that was just fetched. The kernel masks it from now on, and logs nothing of it.
+    Secret(String),
     /// All of it. The kernel numbers its calls.
     Done(Reply, Usage),
 }

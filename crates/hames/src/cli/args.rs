@@ -23,6 +23,12 @@ pub enum Command {
     Sessions(SessionsArgs),
     /// Show what sessions have used and cost, and the cost of each accepted task
     Cost(CostArgs),
+    /// List providers, or the models whose names hold some words, with their limits and prices
+    Models(ModelsArgs),
+    /// Keep a provider's key in a file that only you can read
+    Login(LoginArgs),
+    /// Check the configuration, the machine, and that the model answers and calls tools
+    Doctor(Box<DoctorArgs>),
     #[command(name = hames::HELPER_COMMAND, hide = true)]
     Helper { project: PathBuf, token: String },
 }
@@ -61,14 +67,14 @@ pub struct ExecArgs {
 #[derive(Args, Default)]
 #[command(next_help_heading = "Model and limits")]
 pub struct AgentArgs {
-    /// The model's name at its endpoint [env: HAMES_MODEL]
-    #[arg(long, value_name = "NAME")]
+    /// PROVIDER/NAME, as `hames models` lists them; with --base-url, its name there [env: HAMES_MODEL]
+    #[arg(long, value_name = "MODEL")]
     pub model: Option<String>,
     /// The endpoint, usually ending in /v1; its key is read from HAMES_API_KEY [env: HAMES_BASE_URL]
     #[arg(long, value_name = "URL")]
     pub base_url: Option<String>,
-    /// The API that the endpoint speaks [default: chat]
-    #[arg(long, value_parser = ["chat"])]
+    /// The API that the endpoint speaks [default: the provider's, or chat]
+    #[arg(long, value_parser = ["chat", "responses", "messages", "gemini", "ollama"])]
     pub api: Option<String>,
     /// The model's window
     #[arg(long, value_name = "TOKENS")]
@@ -112,6 +118,42 @@ pub struct ConfigArgs {
     /// Set a configuration key, after all else; may be repeated
     #[arg(long, value_name = "KEY=VALUE", global = true)]
     pub set: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct ModelsArgs {
+    /// Such as a provider's name, or `sonnet`
+    pub words: Vec<String>,
+    /// Print a JSON array
+    #[arg(long)]
+    pub json: bool,
+    /// Download current limits and prices, or take them from this address or file
+    #[arg(long, value_name = "SOURCE", num_args = 0..=1, default_missing_value = hames_models::Catalogue::SOURCE, conflicts_with = "words")]
+    pub refresh: Option<String>,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+#[derive(Args)]
+pub struct LoginArgs {
+    /// The provider. Its key is asked for, or read from standard input
+    pub provider: String,
+    /// Delete the key instead
+    #[arg(long)]
+    pub remove: bool,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Leave out the test of the model, which takes a few thousand tokens
+    #[arg(long)]
+    pub offline: bool,
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    #[command(flatten)]
+    pub config: ConfigArgs,
 }
 
 #[derive(Args)]

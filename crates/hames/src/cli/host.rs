@@ -11,13 +11,17 @@ use super::Failure;
 use super::args::{AgentArgs, ConfigArgs};
 
 pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
+    host(setup).map(Runtime::new)
+}
+
+pub fn host(setup: &Setup) -> Result<Host, Failure> {
     let variable = |name: &str| setup.env.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     // On Linux this still names the running binary after an update has replaced its file.
     let binary =
         if cfg!(target_os = "linux") { Ok(PathBuf::from("/proc/self/exe")) } else { std::env::current_exe() };
     let binary = binary.map_err(|error| Failure::failed(format!("cannot find the hames binary: {error}")))?;
     if let Some(home) = variable("HAMES_HOME") {
-        return Ok(Runtime::new(Host::new(absolute(&home)?, binary)));
+        return Ok(Host::new(absolute(&home)?, binary));
     }
     let xdg = |name: &str, default: &str| {
         let base = variable(name)
@@ -29,7 +33,7 @@ pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
     };
     let mut host = Host::new(xdg("XDG_DATA_HOME", ".local/share")?, binary);
     host.config_file = xdg("XDG_CONFIG_HOME", ".config")?.join("config.toml");
-    Ok(Runtime::new(host))
+    Ok(host)
 }
 
 fn absolute(path: &Path) -> Result<PathBuf, Failure> {
@@ -80,7 +84,7 @@ fn setting(text: &str) -> Result<Setting, Failure> {
     })?;
     let typed = toml::from_str::<Value>(&format!("value = {value}")).map(|mut table| table["value"].take());
     Ok(Setting {
-        key: key.trim().replace('"', ""),
+        key: key.trim().into(),
         value: typed.unwrap_or_else(|_| value.into()),
         source: "--set".into(),
     })

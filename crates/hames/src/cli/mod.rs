@@ -2,8 +2,11 @@
 
 mod args;
 mod cost;
+mod doctor;
 mod exec;
 mod host;
+mod login;
+mod models;
 mod output;
 mod piped;
 mod report;
@@ -59,6 +62,9 @@ pub fn main() -> ExitCode {
         Command::Helper { project, token } => hames_env::helper::run(project, token).map_err(Failure::failed),
         Command::Exec(args) => block_on(exec::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
+        Command::Models(args) => block_on(models::run(args)),
+        Command::Login(args) => login::run(&args),
+        Command::Doctor(args) => block_on(doctor::run(*args)),
         Command::Sessions(args) => block_on(sessions::run(args)),
     };
     ExitCode::from(result.map_or_else(

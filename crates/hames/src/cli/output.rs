@@ -41,3 +41,17 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
     let line = serde_json::to_string(value).map_err(Failure::failed)?;
     print(&line.replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029").replace('\u{85}', "\\u0085"))
 }
+
+/// Rows under their headings, in columns that start at the left.
+pub fn print_table<const N: usize>(
+    headings: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<(), Failure> {
+    let rows: Vec<_> = [headings.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [_; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:<width$}  ")).collect::<String>()
+    };
+    rows.iter().try_for_each(|row| print(line(row).trim_end()))
+}

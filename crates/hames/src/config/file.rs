@@ -43,7 +43,7 @@ pub fn apply(path: &Path, table: &mut Table) -> Result<(), String> {
     let mut tables = vec![(String::new(), DeTable::parse(&text).map_err(wrong)?.into_inner())];
     while let Some((prefix, fields)) = tables.pop() {
         for (name, value) in fields {
-            let key = format!("{prefix}{}", name.get_ref());
+            let key = super::joined(&prefix, name.get_ref());
             match value.get_ref() {
                 DeValue::Table(inner) if !inner.is_empty() => tables.push((key + ".", inner.clone())),
                 _ => table.set(

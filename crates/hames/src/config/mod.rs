@@ -12,7 +12,7 @@ use hames_protocol::ModelProfile;
 use hames_protocol::methods::Setup;
 pub use rows::Row;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 pub use settings::Settings;
 
 const VARIABLES: &[(&str, &str)] = &[("HAMES_MODEL", "model"), ("HAMES_BASE_URL", "base_url")];
@@ -31,45 +31,52 @@ pub struct Table(BTreeMap<String, Entry>);
 impl Table {
     /// Applies the layers in order. `logged` ranks above the user's defaults and below what this run names.
     pub fn load(user_file: &Path, logged: Option<&ModelProfile>, setup: &Setup) -> Result<Self, String> {
-        let mut table = Self::default();
+        let (mut table, mut run) = (Self::default(), Self::default());
         if user_file.exists() {
             file::apply(user_file, &mut table)?;
         }
-        if let Some(ModelProfile { api, base_url, model, .. }) = logged {
-            for (key, value) in [("api", api), ("base_url", base_url), ("model", model)] {
-                table.set(key, value.as_str().into(), "the session's log");
-            }
-        }
-        let defaults = table.0.get("context_window").map(|entry| entry.origin.clone());
-        setup.config_files.iter().try_for_each(|path| file::apply(path, &mut table))?;
+        setup.config_files.iter().try_for_each(|path| file::apply(path, &mut run))?;
         for (name, key) in VARIABLES {
-            setup
-                .env
-                .get(*name)
-                .filter(|value| !value.is_empty())
-                .into_iter()
-                .for_each(|value| table.set(key, value.as_str().into(), name));
+            let value = setup.env.get(*name).filter(|value| !value.is_empty());
+            value.into_iter().for_each(|value| run.set(key, value.as_str().into(), name));
         }
-        setup
-            .settings
-            .iter()
-            .for_each(|setting| table.set(&setting.key, setting.value.clone(), &setting.source));
-        // A window belongs to its model, so the logged one holds only while that model does.
-        if let Some(window) = logged
-            .filter(|logged| table.0["model"].value == *logged.model)
-            .and_then(|logged| logged.context_window)
-            && table.0.get("context_window").map(|entry| entry.origin.clone()) == defaults
-        {
-            table.set("context_window", window.into(), "the session's log");
+        for setting in &setup.settings {
+            // As in TOML, quotes keep the dots of a name.
+            let pieces = setting.key.split('"').enumerate();
+            let key = pieces.fold(
+                String::new(),
+                |key, (at, piece)| if at % 2 == 1 { joined(&key, piece) } else { key + piece },
+            );
+            run.set(&key, setting.value.clone(), &setting.source);
         }
+        logged.into_iter().for_each(|logged| table.resume(logged, &run));
+        table.0.extend(run.0);
         Ok(table)
+    }
+
+    /// Puts a session's model in place of the user's default one, unless `run` moves it to a provider.
+    fn resume(&mut self, logged: &ModelProfile, run: &Self) {
+        let (name, wanted) = (logged.name(), run.0.get("model").and_then(|entry| entry.value.as_str()));
+        let is_same = wanted.is_none_or(|wanted| wanted == name);
+        if !is_same && (!logged.provider.is_empty() || wanted.is_some_and(|wanted| wanted.contains('/'))) {
+            return;
+        }
+        let by_address = logged.provider.is_empty();
+        let kept = [
+            ("model", json!(if run.0.contains_key("base_url") { &logged.model } else { &name })),
+            ("api", json!(serde_json::from_value::<hames_models::Api>(json!(logged.api)).ok())),
+            ("base_url", json!(by_address.then_some(&logged.base_url))),
+            // A window belongs to its model.
+            ("context_window", json!(logged.context_window.filter(|_| is_same))),
+        ];
+        kept.into_iter().for_each(|(key, value)| self.set(key, value, "the session's log"));
     }
 
     fn set(&mut self, key: &str, value: Value, origin: &str) {
         match value {
-            Value::Object(fields) if !fields.is_empty() => {
-                fields.into_iter().for_each(|(name, value)| self.set(&format!("{key}.{name}"), value, origin))
-            }
+            Value::Object(fields) if !fields.is_empty() => fields
+                .into_iter()
+                .for_each(|(name, value)| self.set(&joined(&format!("{key}."), &name), value, origin)),
             value => drop(self.0.insert(key.into(), Entry { value, origin: origin.into() })),
         }
     }
@@ -84,13 +91,24 @@ impl Table {
             let Some(((key, Entry { origin, .. }), problem)) = self.0.iter().find_map(alone) else {
                 return format!("{prefix}: {error}");
             };
-            let Some(known) = problem.strip_prefix("unknown field ") else {
+            let key = key.replace(DOT, ".");
+            let Some(names) = problem.strip_prefix("unknown field ") else {
                 return format!("{origin}: `{prefix}{key}`: {problem}");
             };
-            let known: Vec<_> = known.split('`').skip(3).step_by(2).collect();
-            format!("{origin}: unknown key `{prefix}{key}`; {}", suggestion(key, &known))
+            let names: Vec<_> = names.split('`').skip(1).step_by(2).collect();
+            let hint = names.split_first().map(|(wrong, known)| suggestion(wrong, known)).unwrap_or_default();
+            format!("{origin}: unknown key `{prefix}{key}`; {hint}")
         })
     }
+}
+
+/// Stands for a dot within a name, such as a model's.
+const DOT: &str = "\u{2024}";
+
+/// The key of `name` in the table `prefix`. A part's id may be written whole or as nested tables.
+fn joined(prefix: &str, name: &str) -> String {
+    let is_id = prefix.is_empty() || prefix == "parts.";
+    format!("{prefix}{}", if is_id { name.into() } else { name.replace('.', DOT) })
 }
 
 /// Points to the likely name, or else to all of them.
@@ -109,7 +127,7 @@ fn nested<'a>(entries: impl IntoIterator<Item = (&'a String, &'a Entry)>) -> Val
             if !table.is_object() {
                 *table = Map::new().into();
             }
-            &mut table[name]
+            &mut table[name.replace(DOT, ".")]
         });
         *slot = entry.value.clone();
     }

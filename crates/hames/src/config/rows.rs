@@ -93,9 +93,7 @@ impl Row {
         }
         for row in &mut rows {
             let common: Common = row.settings()?;
-            if let Some((implementation, entry)) =
-                common.r#use.zip(row.settings.0.get("use").cloned()).or_else(|| api_of(row, table))
-            {
+            if let Some((implementation, entry)) = common.r#use.zip(row.settings.0.get("use").cloned()) {
                 (row.implementation, row.origin) = (implementation, entry.origin);
             }
             (row.enabled, row.exposure) = (common.enabled.unwrap_or(true), common.exposure);
@@ -106,12 +104,6 @@ impl Row {
         }
         Ok(rows)
     }
-}
-
-/// `api` is short for `parts.model.use`.
-fn api_of(row: &Row, table: &Table) -> Option<(String, super::Entry)> {
-    let entry = table.0.get("api").filter(|_| row.id == "model")?;
-    Some((entry.value.as_str()?.into(), entry.clone()))
 }
 
 /// What follows `id` in `key`, if the key is that row's.

@@ -21,7 +21,7 @@ const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub model: Option<String>,
-    pub api: Option<String>,
+    pub api: Option<hames_models::Api>,
     pub base_url: Option<String>,
     pub context_window: Option<NonZeroU64>,
     pub mode: Mode,
@@ -34,6 +34,8 @@ pub struct Settings {
     pub effort: Option<Effort>,
     pub fallback: Vec<String>,
     pub roles: BTreeMap<String, String>,
+    pub providers: BTreeMap<String, hames_models::Settings>,
+    pub models: BTreeMap<String, hames_models::Settings>,
     pub add_dirs: Vec<PathBuf>,
 }
 
@@ -88,9 +90,9 @@ impl Settings {
         let mut own = table.clone();
         own.0
             .retain(|key, entry| !(key.starts_with("parts.") || (key == "parts" && entry.value.is_object())));
-        if let Some(entry) = own.0.get("api_key") {
+        if let Some((_, entry)) = table.0.iter().find(|(key, _)| key.rsplit('.').next() == Some("api_key")) {
             return Err(format!(
-                "{}: keys are not read from configuration; put it in the variable HAMES_API_KEY",
+                "{}: keys are not read from configuration; use `hames login`, `key_env` or the variable HAMES_API_KEY",
                 entry.origin
             ));
         }

@@ -1,6 +1,7 @@
 //! Tests of the built binary against a scripted model, and of the library through its protocol.
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
+mod apis;
 mod budget;
 mod compaction;
 mod cost;
@@ -12,6 +13,7 @@ mod harness;
 mod images;
 mod kernel;
 mod project;
+mod providers;
 mod retries;
 mod routing;
 mod secrets;

@@ -1,41 +1,10 @@
-use std::convert::Infallible;
-use std::sync::Arc;
-
-use bytes::Bytes;
-use futures_util::{TryStreamExt, stream};
-use hames_kernel::parts::{ModelError, ModelErrorKind, ModelEvent, Request};
 use hames_protocol::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::Chat;
-use crate::codec::Codec;
-use crate::http::decode;
-
-fn profile(model: &str) -> ModelProfile {
-    ModelProfile {
-        api: "chat".into(),
-        base_url: "http://localhost/v1".into(),
-        model: model.into(),
-        ..Default::default()
-    }
-}
-
-fn receive(pieces: &[&[u8]]) -> Result<(Reply, Usage), ModelError> {
-    let body: Vec<_> =
-        pieces.iter().map(|piece| Ok::<_, Infallible>(Bytes::copy_from_slice(piece))).collect();
-    let events = decode(stream::iter(body), Chat.decoder(&profile("m")), 42).try_collect::<Vec<_>>();
-    match tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(events)?.pop()
-    {
-        Some(ModelEvent::Done(reply, usage)) => Ok((reply, usage)),
-        other => panic!("the stream ended with {other:?}"),
-    }
-}
-
-fn sse(chunks: impl IntoIterator<Item = Value>) -> String {
-    chunks.into_iter().map(|chunk| format!("data: {chunk}\n\n")).collect()
-}
+use crate::codecs::Api;
+use crate::codecs::conformance::{profile, receive, request, sent, sse};
 
 fn delta(delta: Value) -> Value {
     json!({"choices": [{"delta": delta}]})
@@ -46,7 +15,7 @@ fn finish(reason: &str) -> Value {
 }
 
 fn reply_to(chunks: impl IntoIterator<Item = Value>) -> (Reply, Usage) {
-    receive(&[sse(chunks).as_bytes(), b"data: [DONE]\n\n"]).unwrap()
+    receive(Api::Chat, &[sse(chunks).as_bytes(), b"data: [DONE]\n\n"]).unwrap()
 }
 
 fn calls(pieces: Value) -> Vec<String> {
@@ -150,44 +119,6 @@ fn sloppy_call_deltas_yield_the_right_calls() {
 }
 
 #[test]
-fn a_stream_split_at_any_byte_decodes_alike() {
-    let call = piece(Some(0), Some("a"), Some("write"), "{\"c\":\"日本\"}");
-    let chunks = [
-        delta(json!({"reasoning_content": "hm é"})),
-        delta(json!({"content": "🦀"})),
-        delta(json!({"tool_calls": [call]})),
-        finish("stop"),
-    ];
-    let body = format!(": ping\r\n\r\n{}data: [DONE]", sse(chunks));
-    let whole = receive(&[body.as_bytes()]).unwrap();
-    assert_eq!(
-        (&*whole.0.text, &*whole.0.reasoning, &*whole.0.calls[0].arguments),
-        ("🦀", "hm é", "{\"c\":\"日本\"}")
-    );
-    for at in 0..body.len() {
-        assert_eq!(receive(&[&body.as_bytes()[..at], &body.as_bytes()[at..]]).unwrap(), whole);
-    }
-}
-
-#[test]
-fn a_stream_without_its_finish_or_with_an_error_fails() {
-    let start = sse([delta(json!({"tool_calls": [piece(Some(0), Some("a"), Some("shell"), "{}")]}))]);
-    for end in [
-        "",
-        "data: [DONE]\n\n",
-        "data: {\"choi",
-        &sse([json!({"error": {"message": "overloaded"}}), finish("stop")]),
-        &sse([finish("error")]),
-    ] {
-        assert_eq!(
-            receive(&[start.as_bytes(), end.as_bytes()]).unwrap_err().kind,
-            ModelErrorKind::Passing,
-            "{end}"
-        );
-    }
-}
-
-#[test]
 fn usage_counts_each_token_once() {
     let counted = |reports: Value| {
         let chunks = reports.as_array().unwrap().iter().map(|usage| json!({"choices": [], "usage": usage}));
@@ -221,14 +152,9 @@ fn usage_counts_each_token_once() {
     assert_eq!(counted(json!([{"prompt_tokens": 0, "completion_tokens": 0}])), (42, 0, 2, true));
 }
 
-fn sent(model: &str, replies: Vec<Reply>) -> Vec<Value> {
-    let result = CallResult { status: CallStatus::Ok, content: vec![Content::text("r")] };
-    let items = replies
-        .into_iter()
-        .map(|reply| Arc::new(Item::Step { results: vec![Some(result.clone()); reply.calls.len()], reply }));
-    let body =
-        Chat.encode(&profile(model), &Request { items: items.collect(), ..Default::default() }).unwrap();
-    serde_json::from_value(serde_json::from_slice::<Value>(&body).unwrap()["messages"].take()).unwrap()
+fn messages(model: &str, settings: Value, replies: Vec<Reply>) -> Value {
+    let profile = ModelProfile { model: model.into(), ..profile(Api::Chat, settings) };
+    sent(Api::Chat, &profile, &request(replies))["messages"].as_array().unwrap()[2..].into()
 }
 
 #[test]
@@ -251,22 +177,19 @@ fn reasoning_and_signatures_return_to_their_origin_alone() {
         "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "so then", "signature": "sig"}],
         "tool_calls": [{"type": "function", "id": "a", "function": function, "extra_content": {"google": {"thought_signature": "s"}}}],
     });
-    assert_eq!(sent("m", vec![reply.clone()])[0], own);
-    let foreign = json!({"role": "assistant", "content": null, "tool_calls": [{"type": "function", "id": "h00000000", "function": function}]});
-    assert_eq!(sent("other", vec![reply])[0], foreign);
-}
+    assert_eq!(messages("m", json!({}), vec![reply.clone()])[0], own);
+    let foreign = json!({"role": "assistant", "content": null, "tool_calls": [{"type": "function", "id": "h00000001", "function": function}]});
+    assert_eq!(messages("other", json!({}), vec![reply.clone()])[0], foreign);
 
-#[test]
-fn a_reused_call_id_is_sent_only_once() {
-    let (reply, _) = reply_to([
-        delta(json!({"tool_calls": [piece(Some(0), Some("call_0"), Some("read"), "{}")]})),
-        finish("stop"),
-    ]);
-    let ids: Vec<_> = sent("m", vec![reply.clone(), reply])
-        .iter()
-        .filter_map(|message| message.get("tool_call_id").cloned())
-        .collect();
-    assert_eq!(ids, ["call_0", "h00000000"]);
+    let refuses_reasoning = messages("m", json!({"replay_reasoning": false}), vec![reply.clone()]);
+    assert!(!refuses_reasoning.to_string().contains("so then"));
+    let strict =
+        messages("other", json!({"reasoning_required": true, "signature_stand_in": true}), vec![reply]);
+    assert_eq!(strict[0]["reasoning_content"], " ");
+    assert_eq!(
+        strict[0]["tool_calls"][0]["extra_content"]["google"]["thought_signature"],
+        "skip_thought_signature_validator"
+    );
 }
 
 proptest! {

@@ -6,10 +6,10 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Extras;
-use crate::codec::Decoder;
+use crate::codecs::Decoder;
+use crate::codecs::blocks::{billed_nanos, broken, uncached};
 use crate::failure;
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
 const MAX_CALLS: usize = 1_000;
 
 #[derive(Default)]
@@ -18,6 +18,8 @@ pub struct Gatherer {
     reply: Reply,
     /// The `index` that each call came with.
     indexes: Vec<Option<u64>>,
+    /// The name of a finished call, if the last piece only said it again.
+    repeated_name: String,
     extras: Extras,
     usage: Option<Usage>,
     finished: bool,
@@ -29,10 +31,6 @@ fn text(value: &Value) -> Option<&str> {
 
 fn is_whole(arguments: &str) -> bool {
     arguments.trim_end().ends_with('}') && serde_json::from_str::<IgnoredAny>(arguments).is_ok()
-}
-
-fn broken(message: impl Into<String>) -> ModelError {
-    ModelError::new(ModelErrorKind::Passing, message)
 }
 
 impl Gatherer {
@@ -113,10 +111,14 @@ impl Gatherer {
         }
         let at = self.owner(index, id, name, &arguments).unwrap_or_else(|| {
             self.indexes.push(index);
-            self.reply.calls.push(Call::default());
+            // Its name may have looked like a repetition of the last call's.
+            let name = if name.is_none() { std::mem::take(&mut self.repeated_name) } else { String::new() };
+            self.reply.calls.push(Call { name, ..Call::default() });
             self.indexes.len() - 1
         });
         let call = &mut self.reply.calls[at];
+        self.repeated_name =
+            name.filter(|name| *name == call.name && is_whole(&call.arguments)).unwrap_or_default().into();
         if call.provider_id.is_empty() {
             call.provider_id = id.unwrap_or_default().into();
         }
@@ -177,16 +179,11 @@ impl Decoder for Gatherer {
             .find_map(usage)
             .or(self.usage);
         self.take_delta(&choice["delta"], deltas);
-        let Reply { text: said, reasoning, calls, .. } = &self.reply;
-        if calls.len() > MAX_CALLS
-            || said.len() + reasoning.len() + calls.last().map_or(0, |call| call.arguments.len())
-                > MAX_REPLY_BYTES
-        {
-            let message = format!(
-                "the reply ran past {} MB or {MAX_CALLS} calls; set a limit such as parts.model.body.max_tokens",
-                MAX_REPLY_BYTES >> 20
-            );
-            return Err(ModelError::new(ModelErrorKind::Fatal, message));
+        if self.reply.calls.len() > MAX_CALLS {
+            return Err(ModelError::new(
+                ModelErrorKind::Fatal,
+                format!("the reply ran past {MAX_CALLS} calls"),
+            ));
         }
         match text(&choice["finish_reason"]) {
             None => return Ok(false),
@@ -201,8 +198,8 @@ impl Decoder for Gatherer {
         Ok(false)
     }
 
-    fn finish(self) -> Result<(Reply, Option<Usage>), ModelError> {
-        let Self { origin, mut reply, extras, usage, finished, .. } = self;
+    fn finish(self: Box<Self>) -> Result<(Reply, Option<Usage>), ModelError> {
+        let Self { origin, mut reply, extras, usage, finished, .. } = *self;
         if !finished {
             return Err(broken("the reply ended before it was complete"));
         }
@@ -227,8 +224,7 @@ fn usage(report: &Value) -> Option<Usage> {
         .unwrap_or(0);
     let cache_write = count("/prompt_tokens_details/cache_write_tokens").unwrap_or(0);
     let reasoning = count("/completion_tokens_details/reasoning_tokens").unwrap_or(0);
-    // Cached tokens are normally part of the prompt's count. If there are more of them, they cannot be.
-    let input = prompt.checked_sub(cache_read.saturating_add(cache_write)).unwrap_or(prompt);
+    let input = uncached(prompt, cache_read.saturating_add(cache_write));
     // Some providers count reasoning apart from the completion, which shows in their total.
     let apart = reasoning > 0
         && count("/total_tokens") == prompt.checked_add(output).and_then(|sum| sum.checked_add(reasoning));
@@ -238,6 +234,7 @@ fn usage(report: &Value) -> Option<Usage> {
         cache_write,
         output: if apart { output + reasoning } else { output },
         reasoning,
+        billed_nanos: billed_nanos(report),
         ..Usage::default()
     })
 }

@@ -5,30 +5,10 @@ mod request;
 #[cfg(test)]
 mod tests;
 
-use hames_kernel::parts::Request;
-use hames_protocol::ModelProfile;
+pub use reply::Gatherer;
+pub use request::encode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-use crate::codec::Codec;
-
-pub struct Chat;
-
-impl Codec for Chat {
-    type Decoder = reply::Gatherer;
-
-    fn path(&self, _: &ModelProfile, _: &Request) -> String {
-        "chat/completions".into()
-    }
-
-    fn encode(&self, profile: &ModelProfile, request: &Request) -> serde_json::Result<Vec<u8>> {
-        request::encode(profile, request)
-    }
-
-    fn decoder(&self, profile: &ModelProfile) -> Self::Decoder {
-        reply::Gatherer::new(profile.origin())
-    }
-}
 
 /// What a reply carried beyond the neutral form. It goes back to its origin as it came.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]

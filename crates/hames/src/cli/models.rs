@@ -1,0 +1,66 @@
+//! `hames models`.
+
+use hames::{ModelListing, ProviderListing};
+use hames_models::Catalogue;
+
+use super::args::{AgentArgs, ModelsArgs};
+use super::output::{print, print_json, print_table, progress};
+use super::{Failure, host};
+
+pub async fn run(args: ModelsArgs) -> Result<(), Failure> {
+    let setup = host::setup(&args.config, &AgentArgs::default())?;
+    let (runtime, data_folder) = (host::runtime(&setup)?, host::host(&setup)?.data_folder);
+    if let Some(source) = &args.refresh {
+        let count = Catalogue::refresh(source, &data_folder, &setup.env).await;
+        let count = count.map_err(|why| Failure::failed(format!("{why}. The catalogue is unchanged")))?;
+        return print(&format!("the catalogue now has {count} models"));
+    }
+    if args.words.is_empty() {
+        let providers = runtime.providers(&setup)?;
+        if args.json {
+            return print_json(&providers);
+        }
+        print_table(["provider", "key", "address"], providers.iter().map(provider_row))?;
+        progress("\n`hames models PROVIDER` lists its models; use one with --model PROVIDER/NAME");
+        return Ok(());
+    }
+    let wanted =
+        |name: &str| args.words.iter().all(|word| name.to_lowercase().contains(&word.to_lowercase()));
+    let models = runtime.models(&setup, wanted)?;
+    if args.json {
+        return print_json(&models);
+    }
+    if models.is_empty() {
+        progress("the catalogue has no such model. A model that it lacks still works: --model PROVIDER/NAME");
+        return Ok(());
+    }
+    print_table(
+        ["model", "window", "longest reply", "input", "cached", "output"],
+        models.iter().map(model_row),
+    )?;
+    progress(&format!(
+        "\ndollars for a million tokens, as of {}; --refresh downloads current ones",
+        Catalogue::open(&data_folder).date()
+    ));
+    Ok(())
+}
+
+fn provider_row(provider: &ProviderListing) -> [String; 3] {
+    let key =
+        if provider.has_key { format!("from {}", provider.key) } else { format!("none in {}", provider.key) };
+    [provider.name.clone(), key, provider.base_url.clone().unwrap_or("depends on your account".into())]
+}
+
+fn model_row(model: &ModelListing) -> [String; 6] {
+    let show = |number: Option<f64>| number.map_or("?".into(), |number| number.to_string());
+    let (prices, tokens) =
+        (model.prices.as_ref(), |count: Option<u64>| show(count.map(|count| count as f64)));
+    [
+        model.name.clone(),
+        tokens(model.context_window),
+        tokens(model.max_output),
+        show(prices.map(|prices| prices.input)),
+        show(prices.map(|prices| prices.cache_read.unwrap_or(prices.input))),
+        show(prices.map(|prices| prices.output)),
+    ]
+}
