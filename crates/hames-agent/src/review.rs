@@ -2,7 +2,7 @@
 
 use hames_kernel::parts::{ModelError, ModelErrorKind};
 use hames_kernel::{Halt, Turn, TurnState};
-use hames_protocol::{CallStatus, Content, Stop};
+use hames_protocol::{Content, Stop};
 use serde_json::json;
 
 use crate::AnswerSchema;
@@ -23,7 +23,7 @@ pub struct Objection {
 
 /// The answer, or what to tell the model instead.
 pub async fn review(turn: &Turn, schema: Option<&AnswerSchema>) -> Result<Result<String, Objection>, Halt> {
-    let TurnState { answer, stop, options, number, .. } = turn.state();
+    let TurnState { answer, stop, number, .. } = turn.state();
     let object = |kind, note: &str, failure| Ok(Err(Objection { kind, note: note.into(), failure }));
     let provider = |message: &str| Halt::Model(ModelError::new(ModelErrorKind::Fatal, message));
     if stop == Stop::Refusal {
@@ -83,10 +83,8 @@ pub async fn review(turn: &Turn, schema: Option<&AnswerSchema>) -> Result<Result
             );
         }
     };
-    let Some(result) = turn.verify().await?.filter(|result| result.status != CallStatus::Ok) else {
-        return Ok(Ok(answer));
-    };
-    let (command, output) = (options.verify.unwrap_or_default(), Content::join(&result.content));
+    let Some((command, result)) = turn.verify().await? else { return Ok(Ok(answer)) };
+    let output = Content::join(&result.content);
     let note = format!(
         "The task is not done: the check `{command}` fails. Fix the cause, without weakening the check.\n{output}"
     );

@@ -1,7 +1,8 @@
-//! The `Env` that hames holds: it starts the helper when first needed, and again if that is lost.
+//! The client of one helper: it starts the helper when first needed, and again if that is lost.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -15,33 +16,66 @@ use hames_kernel::parts::*;
 use hames_protocol::{ChangedFiles, Job};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::process::{Child, ChildStdout};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_util::codec::FramedRead;
 
-use crate::processes;
-use crate::wire::{self, Op};
+use crate::wire::{self, Hello, Op};
+use crate::{HELPER_COMMAND, Variables, processes};
 
 /// The longest that a turn's or a session's end waits for the helper.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-/// How to start a helper.
-#[derive(Clone)]
-pub struct Launch {
-    /// A program that calls [`helper::run`](crate::helper::run).
-    pub program: PathBuf,
-    /// Its first arguments. The project and a token follow them.
-    pub arguments: Vec<OsString>,
-    /// The whole environment of the helper and its commands.
-    pub variables: BTreeMap<String, String>,
-    /// The folder whose changes are reported.
-    pub project: PathBuf,
+/// After this long without an answer to a poll, the connection to a helper counts as lost.
+const SILENCE: Duration = Duration::from_secs(60);
+const MAX_ERROR_BYTES: u64 = 2_000;
+
+/// The ends of a helper that has been started.
+pub(crate) struct Started {
+    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    pub output: Box<dyn AsyncRead + Send + Unpin>,
+    pub errors: Box<dyn AsyncRead + Send + Unpin>,
+    /// Unless another process started it.
+    pub child: Option<Child>,
+}
+
+pub(crate) type Start = Box<dyn Fn() -> io::Result<Started> + Send + Sync>;
+
+#[expect(clippy::disallowed_methods, reason = "this is how `Env` starts")]
+pub(crate) fn directly(command: Vec<OsString>, variables: Variables) -> Start {
+    Box::new(move || {
+        let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut command = tokio::process::Command::new(program);
+        command.args(arguments).arg(HELPER_COMMAND).env_clear().envs(&variables).current_dir("/");
+        // In a group of its own, so that it survives a signal to ours and can clean up.
+        let spawned = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn();
+        let mut child =
+            spawned.map_err(|error| io::Error::other(format!("{}: {error}", program.display())))?;
+        let ((input, output), errors) = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .zip(child.stderr.take())
+            .ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok(Started {
+            input: Box::new(input),
+            output: Box::new(output),
+            errors: Box::new(errors),
+            child: Some(child),
+        })
+    })
 }
 
 /// Those who wait for an answer; `None` once the helper is gone.
-type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<BytesMut>>>>>;
+type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Result<BytesMut, EnvError>>>>>>;
 
 struct Link {
     frames: mpsc::UnboundedSender<Vec<u8>>,
@@ -49,9 +83,11 @@ struct Link {
     reader: JoinHandle<()>,
 }
 
-/// Files and processes on this machine.
+/// Files and processes, as one helper has them.
 pub struct HelperEnv {
-    launch: Launch,
+    start: Start,
+    hello: Hello,
+    is_remote: bool,
     link: Mutex<Option<Link>>,
     requests: AtomicU64,
     /// A helper was lost, and with it what it knew of changed files.
@@ -59,32 +95,57 @@ pub struct HelperEnv {
 }
 
 impl HelperEnv {
-    /// Starts nothing yet.
-    pub fn new(launch: Launch) -> Self {
-        Self { launch, link: Mutex::default(), requests: AtomicU64::default(), lost: AtomicBool::default() }
+    /// The environment behind `command`, such as `ssh HOST hames`, in which the project is `folder`. Starts nothing yet.
+    pub fn remote(command: Vec<OsString>, variables: Variables, folder: PathBuf) -> Self {
+        Self {
+            is_remote: true,
+            ..Self::new(directly(command, variables), Hello { project: folder, ..Hello::default() })
+        }
     }
 
-    #[expect(clippy::disallowed_methods, reason = "this is how `Env` starts")]
-    fn start(&self) -> std::io::Result<Link> {
-        let Launch { program, arguments, variables, project } = &self.launch;
-        let token = uuid::Uuid::new_v4().simple().to_string();
-        let mut command = tokio::process::Command::new(program);
-        command.args(arguments).arg(project).arg(&token).env_clear().envs(variables).current_dir("/");
-        // In a group of its own, so that it survives a signal to ours and can clean up.
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .process_group(0)
-            .spawn()?;
-        let (input, output) =
-            child.stdin.take().zip(child.stdout.take()).ok_or(std::io::ErrorKind::BrokenPipe)?;
-        let waiting = Waiting::new(Mutex::new(Some(HashMap::new())));
-        Ok(Link {
-            frames: wire::sender(input),
-            reader: tokio::spawn(read_answers(child, output, waiting.clone(), token)),
-            waiting,
-        })
+    pub(crate) fn new(start: Start, hello: Hello) -> Self {
+        Self {
+            start,
+            hello,
+            is_remote: false,
+            link: Mutex::default(),
+            requests: AtomicU64::default(),
+            lost: AtomicBool::default(),
+        }
+    }
+
+    fn start(&self) -> io::Result<Link> {
+        let (Started { input, output, errors, child }, token) =
+            ((self.start)()?, uuid::Uuid::new_v4().simple().to_string());
+        let (frames, waiting) = (wire::sender(input), Waiting::new(Mutex::new(Some(HashMap::new()))));
+        let hello =
+            postcard::to_stdvec(&(wire::VERSION, Hello { token: token.clone(), ..self.hello.clone() }));
+        let _ = frames.send(hello.map_err(|_| io::Error::other("a path is not valid UTF-8"))?);
+        let (open, answered) = (frames.downgrade(), waiting.clone());
+        let reader = tokio::spawn(async move {
+            let said = tokio::spawn(last_words(errors));
+            let was_ready = read_answers(output, &answered).await;
+            // A connection that outlives its command, as a shared one of ssh does, may keep that pipe open.
+            let said = if was_ready { None } else { timeout(PATIENCE, said).await.ok().and_then(Result::ok) }
+                .unwrap_or_default();
+            let is_clean = match child {
+                Some(mut child) => {
+                    let is_clean = timeout(PATIENCE, child.wait())
+                        .await
+                        .is_ok_and(|status| status.is_ok_and(|status| status.success()));
+                    let _ = child.kill().await;
+                    is_clean
+                }
+                None => open.upgrade().is_none(),
+            };
+            if !is_clean {
+                // It could not clean up after itself.
+                processes::end(|| processes::trees(|process| processes::is_marked(process, &token))).await;
+            }
+            let unanswered = answered.lock().take().into_iter().flatten().filter(|_| !was_ready);
+            unanswered.for_each(|(_, answer)| drop(answer.send(Err(unstartable(said.trim())))));
+        });
+        Ok(Link { frames, reader, waiting })
     }
 
     fn is_running(&self) -> bool {
@@ -107,12 +168,6 @@ impl HelperEnv {
             if link.take_if(|link| link.waiting.lock().is_none()).is_some() {
                 self.lost.store(true, Relaxed);
             }
-            let unstartable = |error| {
-                EnvError::Failed(format!(
-                    "The helper {} cannot start: {error}.",
-                    self.launch.program.display()
-                ))
-            };
             let link = match &mut *link {
                 Some(link) => link,
                 none => none.insert(self.start().map_err(unstartable)?),
@@ -122,34 +177,49 @@ impl HelperEnv {
                 let _ = link.frames.send(frame);
             }
         }
-        let lost = || EnvError::Lost("The process that runs commands was lost, and all jobs with it.".into());
-        let frame = answer.await.map_err(|_| lost())?;
+        let frame = answer.await.map_err(|_| lost())??;
         postcard::from_bytes::<(u64, Result<T, EnvError>)>(&frame).map_err(|_| lost())?.1
     }
 }
 
-async fn read_answers(mut child: Child, output: ChildStdout, waiting: Waiting, token: String) {
-    let mut frames = FramedRead::new(output, wire::codec());
+fn lost() -> EnvError {
+    EnvError::Lost("The process that runs commands was lost, and all jobs with it.".into())
+}
+
+pub(crate) fn unstartable(why: impl std::fmt::Display) -> EnvError {
+    EnvError::Failed(format!(
+        "Nothing ran, as the process for files and commands cannot start. Tell the user: {why}"
+    ))
+}
+
+/// Says whether the helper ever became ready.
+async fn read_answers(output: impl AsyncRead + Unpin, waiting: &Waiting) -> bool {
+    let (mut frames, mut was_ready) = (FramedRead::new(output, wire::codec()), false);
     while let Some(Ok(frame)) = frames.next().await
         && let Ok((number, _)) = postcard::take_from_bytes::<u64>(&frame)
     {
+        was_ready |= number == wire::READY;
         if let Some(answered) = waiting.lock().as_mut().and_then(|waiting| waiting.remove(&number)) {
-            let _ = answered.send(frame);
+            let _ = answered.send(Ok(frame));
         }
     }
-    if !timeout(PATIENCE, child.wait()).await.is_ok_and(|status| status.is_ok_and(|status| status.success()))
-    {
-        // It could not clean up after itself.
-        let _ = child.kill().await;
-        processes::end(|| processes::trees(|process| processes::is_marked(process, &token))).await;
-    }
-    waiting.lock().take();
+    was_ready
+}
+
+async fn last_words(mut errors: impl AsyncRead + Unpin) -> String {
+    let mut said = Vec::new();
+    let _ = (&mut errors).take(MAX_ERROR_BYTES).read_to_end(&mut said).await;
+    String::from_utf8_lossy(&said).into_owned()
 }
 
 #[async_trait]
 impl Env for HelperEnv {
-    fn sandbox(&self) -> Option<&str> {
-        None
+    fn isolation(&self) -> Isolation {
+        if self.is_remote { Isolation::Remote } else { Isolation::None }
+    }
+
+    fn folder(&self) -> Option<&Path> {
+        self.is_remote.then_some(&self.hello.project)
     }
 
     async fn resolve(&self, path: &Path) -> Result<Resolved, EnvError> {
@@ -173,7 +243,14 @@ impl Env for HelperEnv {
     }
 
     async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError> {
-        self.ask(Op::Poll { job, wait }).await
+        let answer = self.ask(Op::Poll { job, wait });
+        if !self.is_remote {
+            return answer.await;
+        }
+        timeout(wait + SILENCE, answer).await.unwrap_or_else(|_| {
+            self.link.lock().take();
+            Err(lost())
+        })
     }
 
     async fn exited(&self, job: u32) -> Result<Option<Poll>, EnvError> {

@@ -7,7 +7,7 @@ use hames_protocol::{Budget, ModelProfile, Nanos, Usage, dollars};
 use tokio::time::sleep;
 
 use crate::journal::now_ms;
-use crate::parts::{Claim, Grant, Weights};
+use crate::parts::{Claim, Grant, Limits, Weights};
 use crate::{Halt, Session, State, Turn};
 
 /// A reply with less room than this is not worth paying the input for.
@@ -53,8 +53,14 @@ impl Weights {
 
 /// The caps in force. One that this run does not set is the one that the session had.
 pub(crate) fn caps(session: &Session, state: &State) -> Budget {
-    let set = session.parts.limits.budget;
-    Budget { nanos: set.nanos.or(state.budget.nanos), tokens: set.tokens.or(state.budget.tokens) }
+    let Limits { budget: set, ceiling, .. } = session.parts.limits;
+    let cap = |set: Option<u64>, had: Option<u64>, ceiling: Option<u64>| {
+        set.or(had).into_iter().chain(ceiling).min()
+    };
+    Budget {
+        nanos: cap(set.nanos, state.budget.nanos, ceiling.nanos),
+        tokens: cap(set.tokens, state.budget.tokens, ceiling.tokens),
+    }
 }
 
 fn accounts(session: &Session) -> Vec<Account> {

@@ -12,9 +12,9 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::gate::{Plan, guarded};
-use crate::parts::{Env, ToolError};
+use crate::parts::{Env, ToolError, Traffic};
 use crate::repair::outcome_unknown;
-use crate::{Halt, Secrets, Toolbox, Turn, budget, shorten, wake};
+use crate::{Halt, Secrets, Toolbox, Turn, approval, budget, shorten, wake};
 
 /// The most bytes of one result that reach the model.
 const MAX_OUTPUT: usize = 30_000;
@@ -22,6 +22,8 @@ const MAX_OUTPUT: usize = 30_000;
 const SLACK: usize = 2_000;
 /// How long a cancelled tool has to stop its work.
 const GRACE: Duration = Duration::from_secs(5);
+
+const MAX_TARGETS: usize = 500;
 
 /// Quick calls log only their result.
 const FIRST_PROGRESS: Duration = Duration::from_millis(100);
@@ -34,9 +36,16 @@ const CHATTY: (usize, Duration) = (256_000, Duration::from_secs(5));
 pub struct CallContext {
     turn: Turn,
     id: CallId,
+    env: Arc<dyn Env>,
     values: Mutex<Values>,
     progress: Mutex<String>,
     fee: AtomicU64,
+}
+
+fn granting(turn: &Turn, once: &[Rule]) -> Arc<dyn Env> {
+    let parts = &turn.session.parts;
+    let lasting = turn.session.read(|state| approval::granted(parts, state));
+    parts.env.granting(&lasting, once).unwrap_or_else(|| parts.env.clone())
 }
 
 impl CallContext {
@@ -44,6 +53,7 @@ impl CallContext {
         Self {
             turn: turn.clone(),
             id,
+            env: granting(turn, &[]),
             values: Mutex::default(),
             progress: Mutex::default(),
             fee: AtomicU64::default(),
@@ -52,17 +62,17 @@ impl CallContext {
 
     /// Files and processes.
     pub fn env(&self) -> &Arc<dyn Env> {
-        &self.turn.session.parts.env
+        &self.env
     }
 
     /// The folder that the session started in.
     pub fn folder(&self) -> &Path {
-        &self.turn.session.parts.folder
+        self.env.folder().unwrap_or(&self.turn.session.parts.folder)
     }
 
     /// The project around that folder.
     pub fn project(&self) -> &Path {
-        &self.turn.session.parts.project
+        self.env.folder().unwrap_or(&self.turn.session.parts.project)
     }
 
     /// The session's tools.
@@ -94,6 +104,11 @@ impl CallContext {
             from.map_while(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), value.clone())))
                 .collect()
         })
+    }
+
+    /// What the person answered to [`Effects::question`].
+    pub fn answer(&self) -> Option<String> {
+        self.turn.session.read(|state| Some(state.calls.get(&self.id)?.answer.as_ref()?.reason.clone()))
     }
 
     /// Keeps a value, which is logged together with the result.
@@ -152,7 +167,10 @@ impl CallContext {
     }
 
     /// Runs the tool, logging its progress and then its result.
-    pub(crate) async fn execute(self, plan: Plan) -> Result<CallResult, Halt> {
+    pub(crate) async fn execute(mut self, plan: Plan) -> Result<CallResult, Halt> {
+        if !plan.effects.grants.is_empty() {
+            self.env = granting(&self.turn, &plan.effects.grants);
+        }
         let lost = |why: &str| Err(ToolError { status: CallStatus::OutcomeUnknown, message: why.into() });
         let outcome = {
             let mut work = pin!(guarded(plan.tool.run(&plan.arguments, &self)));
@@ -160,10 +178,12 @@ impl CallContext {
                 self.cancelled().await;
                 sleep(GRACE).await;
             });
+            let mut traffic = pin!(self.watch_traffic(&plan));
             let (mut due, mut logged) = (Instant::now() + FIRST_PROGRESS, 0);
             loop {
                 tokio::select! {
                     biased;
+                    () = &mut traffic => {}
                     outcome = &mut work => break outcome.unwrap_or_else(|| lost("The tool crashed.")),
                     () = &mut overdue => break lost("The call was cancelled, but its tool did not stop."),
                     () = sleep_until(due) => {
@@ -174,6 +194,30 @@ impl CallContext {
             }
         };
         self.finish(Actor::Tool, outcome).await
+    }
+
+    /// Logs each target that commands try, and has each grant that they wait for judged. It never ends.
+    async fn watch_traffic(&self, plan: &Plan) {
+        let (mut refused, mut logged) = (Vec::new(), Vec::new());
+        loop {
+            match self.env.traffic().await {
+                Traffic::Wants(grant) => {
+                    let allowed = !refused.contains(&grant)
+                        && approval::widen(&self.turn, self.id, plan, grant.clone()).await;
+                    refused.extend((!allowed).then_some(grant));
+                    self.env.settle(allowed);
+                }
+                Traffic::Tried(target, allowed) => {
+                    let event =
+                        NetworkAccessed { call: self.id, target: self.secrets().mask(target), allowed };
+                    if !logged.contains(&event) && logged.len() < MAX_TARGETS {
+                        logged.push(event.clone());
+                        // If the log fails, so does the append of the result, which reports it.
+                        let _ = self.turn.session.journal.log(Actor::Kernel, event).await;
+                    }
+                }
+            }
+        }
     }
 
     /// Returns how many bytes it logged.

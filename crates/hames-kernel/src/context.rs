@@ -14,6 +14,10 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
     let (prompt, current) = session.read(|state| (state.prompt.clone(), state.fragments.clone()));
     let caps = session.read(|state| Some(budget::caps(session, state)).filter(|caps| *caps != state.budget));
     let mut payloads = Vec::from_iter(caps.map(Payload::from));
+    // Now, as a cap may stop the turn before its first request.
+    payloads.extend(
+        session.read(|state| state.model.is_none()).then(|| session.model().profile().clone().into()),
+    );
     let prompt = prompt.unwrap_or_else(|| {
         let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: "" };
         let system: Vec<_> = parts.contexts.iter().filter_map(|context| context.system(&request)).collect();

@@ -52,7 +52,7 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
         let answer = session.parts.driver.run(&turn).await?;
         // Input that arrived as the driver returned is still owed, unless the driver is leaving input alone.
         if session.read(waiting).is_none_or(|oldest| Some(oldest) == before) {
-            return Ok(answer);
+            return turn.require_checks().await.map(|()| answer);
         }
     }
 }

@@ -13,8 +13,8 @@ use hames_protocol::*;
 use serde_json::Value;
 use tokio::task::JoinSet;
 
-use crate::parts::{Decision, PolicyRequest, Tool, ToolError};
-use crate::state::OpenCall;
+use crate::approval::{Verdict, judge};
+use crate::parts::{Tool, ToolError};
 use crate::{CallContext, Halt, Turn, arguments};
 
 const MAX_PARALLEL: usize = 16;
@@ -25,15 +25,6 @@ pub(crate) struct Plan {
     pub tool: Arc<dyn Tool>,
     pub arguments: Value,
     pub effects: Effects,
-}
-
-enum Verdict {
-    Run {
-        allowed_by: String,
-    },
-    Refuse(String),
-    /// A person has answered since the call was planned.
-    JudgeAgain,
 }
 
 /// Runs these open calls, and returns their results in the order in which they finished.
@@ -84,7 +75,7 @@ impl Batch<'_> {
             }
             let refusal = match planned {
                 Err(error) => ToolError::new(error.message),
-                Ok(plan) => match judge(turn, &open, &plan).await? {
+                Ok(plan) => match judge(turn, &open, &plan, &plan.effects).await? {
                     Verdict::JudgeAgain => continue,
                     Verdict::Refuse(message) => ToolError { status: CallStatus::Denied, message },
                     Verdict::Run { allowed_by } => {
@@ -127,7 +118,8 @@ pub(crate) async fn guarded<T>(work: impl Future<Output = T>) -> Option<T> {
 async fn plan(turn: &Turn, call: &Call, context: &CallContext) -> Result<Plan, ToolError> {
     let parts = &turn.session.parts;
     let (name, tool, arguments) = parts.tools.resolve(&call.name, arguments::json(call)?)?;
-    let effects = tool.effects(&arguments, context).await?;
+    let mut effects = tool.effects(&arguments, context).await?;
+    effects.grants.extend(context.env().needs(&effects));
     let changes_things = effects.external || !effects.writes.is_empty() || !effects.runs.is_empty();
     if changes_things && let Some(mask) = parts.secrets.mask_in(&arguments.to_string()) {
         return Err(ToolError::new(format!(
@@ -136,60 +128,6 @@ async fn plan(turn: &Turn, call: &Call, context: &CallContext) -> Result<Plan, T
         )));
     }
     Ok(Plan { name, tool, arguments, effects })
-}
-
-async fn judge(turn: &Turn, open: &OpenCall, plan: &Plan) -> Result<Verdict, Halt> {
-    let (id, parts) = (open.call.id, &turn.session.parts);
-    if let Some(ApprovalAnswered { allow: false, reason, .. }) = &open.answer {
-        return Ok(Verdict::Refuse(format!("Denied by the user. {reason}").trim_end().into()));
-    }
-    let request = PolicyRequest {
-        tool: &plan.name,
-        arguments: &plan.arguments,
-        effects: &plan.effects,
-        caller: open.caller,
-    };
-    let mut question = None;
-    for (name, policy) in &parts.policies {
-        match turn
-            .unless_halted(guarded(policy.check(&request)))
-            .await?
-            .unwrap_or_else(|| Err("it panicked".into()))
-        {
-            Ok(Decision::Allow) => {}
-            Ok(Decision::Ask(reason)) => question = question.or(Some(reason)),
-            Ok(Decision::Deny(reason)) => return Ok(Verdict::Refuse(format!("Denied: {reason}"))),
-            Err(error) => {
-                return Ok(Verdict::Refuse(format!(
-                    "Denied, because {name} could not judge the call: {error}"
-                )));
-            }
-        }
-    }
-    let Some(reason) = question else {
-        let names: Vec<_> = parts.policies.iter().map(|(name, _)| name.as_str()).collect();
-        return Ok(Verdict::Run { allowed_by: names.join(" ") });
-    };
-    let asked = open.asked.as_ref().is_some_and(|asked| asked.effects == plan.effects);
-    if asked && open.answer.is_some() {
-        return Ok(Verdict::Run { allowed_by: Actor::User.as_str().into() });
-    }
-    if parts.headless {
-        return Ok(Verdict::Refuse(format!("Denied, as nobody is here to approve it: {reason}")));
-    }
-    if !asked {
-        turn.log(
-            Actor::Kernel,
-            ApprovalRequested { call: id, tool: plan.name.clone(), effects: plan.effects.clone(), reason },
-        )
-        .await?;
-    }
-    let mut state = turn.session.journal.state.subscribe();
-    let answered = async {
-        state.wait_for(|state| !state.calls.get(&id).is_some_and(OpenCall::is_parked)).await.is_ok()
-    };
-    turn.unless_halted(answered).await?;
-    Ok(Verdict::JudgeAgain)
 }
 
 /// Whether the order of two calls could matter.

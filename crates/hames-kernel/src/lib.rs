@@ -9,6 +9,7 @@
 //!
 //! There is no HTTP, file or process code here. Those arrive through the traits in [`parts`].
 
+mod approval;
 mod arguments;
 mod budget;
 mod call;
@@ -24,6 +25,7 @@ pub mod parts;
 mod picture;
 mod repair;
 mod request;
+pub mod rules;
 mod sample;
 mod secrets;
 mod session;
@@ -33,6 +35,7 @@ mod turn;
 mod wake;
 mod window;
 
+pub use approval::NOBODY_THERE;
 pub use call::CallContext;
 pub use clip::{Clip, shorten};
 pub use fork::fork;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hames_protocol::{Actor, FORMAT, SessionCreated, SessionId, SessionMoved};
+use hames_protocol::{Actor, FORMAT, SessionCreated, SessionId, SessionMoved, StateSet};
 
 use crate::journal::{Journal, Loaded, entries, load};
 use crate::parts::{Epoch, Parts, Store, StoreError};
@@ -79,7 +79,11 @@ impl Opening {
                     folder,
                     project: parts.project.clone(),
                     entry: parts.entry.clone(),
-                    labels: parts.labels.clone(),
+                    labels: parts
+                        .labels
+                        .iter()
+                        .map(|(name, value)| (name.clone(), parts.secrets.mask(value)))
+                        .collect(),
                     parent: None,
                 }
                 .into(),
@@ -87,6 +91,9 @@ impl Opening {
         } else if loaded.state.folder != folder {
             opening.push((Actor::User, SessionMoved { folder }.into()));
         }
+        let mut values = parts.kept.clone();
+        values.retain(|key, value| loaded.state.values.get(key).unwrap_or_default() != value);
+        opening.extend((!values.is_empty()).then(|| (Actor::User, StateSet { values }.into())));
         let journal = Journal::new(id, store, epoch, loaded, parts.observers.clone());
         if let Err(error) = journal.log_with(|_| opening).await {
             journal.close().await;

@@ -107,8 +107,15 @@ mod tests {
                     }
                     .into()
                 }
-                1 => ApprovalRequested { call, tool: String::new(), effects, reason: String::new() }.into(),
-                2 => ApprovalAnswered { call, allow: flag, reason: String::new() }.into(),
+                1 => ApprovalRequested {
+                    call,
+                    tool: String::new(),
+                    effects,
+                    reason: String::new(),
+                    rules: Vec::new(),
+                }
+                .into(),
+                2 => ApprovalAnswered { call, allow: flag, ..Default::default() }.into(),
                 3 => ToolStarted { call, tool: String::new(), effects, allowed_by: String::new() }.into(),
                 4 => ToolFinished {
                     call,

@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use crate::approval::seal;
 use crate::drive::{drive, ended};
 use crate::journal::{Entries, Journal, entries};
 use crate::parts::{Model, Models, Parts, StoreError};
@@ -99,6 +100,11 @@ impl Session {
         *self.models.write() = models;
     }
 
+    /// Lets this machine reach a port of the sandbox, and returns the port to use.
+    pub async fn forward(&self, port: u16) -> Result<u16, SessionError> {
+        self.parts.env.forward(port).await.map_err(|error| SessionError::Invalid(error.to_string()))
+    }
+
     /// Records a person's verdict on a turn, by default the last task.
     pub async fn judge(&self, turn: Option<u64>, accepted: bool) -> Result<(), SessionError> {
         judge(&self.journal, turn, accepted).await
@@ -161,6 +167,9 @@ impl Session {
         if current.as_ref().is_some_and(|running| running.end.borrow().is_none()) {
             return Err(SessionError::Busy);
         }
+        if options.verify.as_ref().is_some_and(|command| self.parts.secrets.mask(command) != *command) {
+            return Err(SessionError::Invalid("the check holds a secret's value, which would be logged; have it read that from a variable or a file".into()));
+        }
         let (is_open, has_input) = self.read(|state| {
             (state.turn.is_some(), state.inbox.iter().any(|input| input.kind != InputKind::Inject))
         });
@@ -202,18 +211,38 @@ impl Session {
 
     /// Records a person's answer to a parked call, and continues the turn if a restart left it open.
     pub async fn answer(self: &Arc<Self>, mut answer: ApprovalAnswered) -> Result<(), SessionError> {
-        let (call, mut parked) = (answer.call, false);
-        answer.reason = self.parts.secrets.mask(answer.reason);
-        self.journal
-            .log_with(|state| {
-                parked = state.calls.get(&call).is_some_and(|open| open.is_parked());
-                entries(Actor::User, parked.then(|| answer.into()))
-            })
-            .await?;
-        if !parked {
-            return Err(SessionError::Invalid(format!(
+        let (call, parts) = (answer.call, &self.parts);
+        let parked = |state: &State| {
+            state.calls.get(&call).filter(|open| open.is_parked()).and_then(|open| open.asked.clone())
+        };
+        let answered = || {
+            SessionError::Invalid(format!(
                 "call {call} is not waiting for approval; it may have been answered already"
-            )));
+            ))
+        };
+        let asked = self.read(parked).ok_or_else(answered)?;
+        if !answer.allow || asked.rules.is_empty() {
+            answer.lasting = Lasting::Once;
+        }
+        if answer.lasting == Lasting::Project {
+            parts
+                .policies
+                .iter()
+                .try_for_each(|(_, policy)| policy.remember(&asked.rules))
+                .map_err(SessionError::Invalid)?;
+        }
+        answer.reason = parts.secrets.mask(answer.reason);
+        let mut is_current = false;
+        let sealed = |state: &State| {
+            is_current = parked(state).as_ref() == Some(&asked);
+            answer.seal = state.calls.get(&call).map(|open| seal(parts, &(&asked.effects, &open.call)));
+            answer.rules_seal =
+                (answer.lasting != Lasting::Once).then(|| seal(parts, &(&asked.rules, &state.cache_key)));
+            entries(Actor::User, is_current.then(|| answer.into()))
+        };
+        self.journal.log_with(sealed).await?;
+        if !is_current {
+            return Err(answered());
         }
         match self.start_turn(Vec::new(), TurnOptions::default()).await {
             // Either way, a running turn has taken the answer.
@@ -244,6 +273,9 @@ impl Session {
                 .await;
         }
         self.journal.close().await;
+        for observer in &self.parts.observers {
+            observer.flush().await;
+        }
         jobs
     }
 

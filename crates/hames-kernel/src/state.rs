@@ -37,6 +37,8 @@ pub struct State {
     pub values: Values,
     /// The turn that has not ended.
     pub turn: Option<TurnState>,
+    /// What the last task had to deliver, unless it was done.
+    pub unfinished: Option<TurnOptions>,
     /// The tokens used by the whole session.
     pub usage: Usage,
     /// What the whole session has cost.
@@ -47,6 +49,8 @@ pub struct State {
     pub cache_key: String,
     /// The model has not yet replied to something that asks for a reply.
     pub reply_owed: bool,
+    /// What a person has allowed for the session, each set of rules with its seal.
+    pub(crate) granted: Vec<(Vec<Rule>, Hash)>,
     pub(crate) calls: BTreeMap<CallId, OpenCall>,
     pub(crate) requests: BTreeMap<u64, InFlight>,
     pub(crate) gauge: Gauge,
@@ -128,7 +132,7 @@ impl State {
                 self.cache_key = created.parent.map_or(created.id.to_string(), |parent| parent.cache_key);
             }
             Payload::Budget(budget) => self.budget = budget,
-            Payload::TurnJudged(_) | Payload::NoticeRaised(_) => {}
+            Payload::TurnJudged(_) | Payload::NoticeRaised(_) | Payload::NetworkAccessed(_) => {}
             Payload::SessionMoved(moved) => self.folder = moved.folder,
             Payload::ModelProfile(profile) => self.model = Some(profile),
             Payload::Prompt(prompt) => {
@@ -150,10 +154,15 @@ impl State {
             }
             Payload::TurnStarted(TurnStarted { turn, options }) => {
                 self.last.turn = self.last.turn.max(turn);
-                self.last.task = if options.compact.is_none() { turn } else { self.last.task };
+                if options.compact.is_none() {
+                    (self.last.task, self.unfinished) = (turn, Some(options.clone()));
+                }
                 self.turn = Some(TurnState { number: turn, options, ..TurnState::default() });
             }
-            Payload::TurnEnded(_) => self.turn = None,
+            Payload::TurnEnded(ended) => {
+                self.unfinished.take_if(|_| ended.outcome == Outcome::Done && ended.turn == self.last.task);
+                self.turn = None;
+            }
             Payload::RequestStarted(started) => {
                 self.last.request = self.last.request.max(started.request);
                 self.sealed |= started.aside.is_none();
@@ -179,6 +188,9 @@ impl State {
                 (open.asked, open.answer) = (Some(asked), None);
             }),
             Payload::ApprovalAnswered(answer) => {
+                let rules =
+                    self.calls.get(&answer.call).and_then(|open| Some(open.asked.as_ref()?.rules.clone()));
+                self.granted.extend(rules.zip(answer.rules_seal));
                 self.update_call(answer.call, |open| open.answer = Some(answer))
             }
             Payload::ToolStarted(started) => {

@@ -51,6 +51,8 @@ pub struct Turn {
     /// Held by whatever reads the conversation in order to extend it.
     floor: Arc<Mutex<()>>,
     given_up: Arc<parking_lot::Mutex<Vec<Arc<dyn Model>>>>,
+    /// The last call at the time when the checks last passed.
+    verified: Arc<parking_lot::Mutex<Option<CallId>>>,
     /// When the turn would have started, had it never waited for a person.
     pub(crate) clock: Arc<parking_lot::Mutex<Instant>>,
 }
@@ -64,6 +66,7 @@ impl Turn {
             tasks: Default::default(),
             floor: Default::default(),
             given_up: Default::default(),
+            verified: Default::default(),
             clock: Arc::new(Instant::now().into()),
         }
     }
@@ -178,12 +181,46 @@ impl Turn {
         self.call_as(Actor::Driver, tool, arguments).await
     }
 
-    /// Runs the command that the person gave as this turn's check, if they gave one.
-    pub async fn verify(&self) -> Result<Option<CallResult>, Halt> {
-        let Some(command) = self.state().options.verify else { return Ok(None) };
+    /// Runs the command that the person gave as this turn's check, and those that policy requires.
+    /// Returns the first that fails, with its result.
+    pub async fn verify(&self) -> Result<Option<(String, CallResult)>, Halt> {
         let parts = &self.session.parts;
-        let arguments = json!({"command": command, "workdir": parts.folder, "timeout": parts.limits.time.as_secs().max(1)});
-        self.call_as(Actor::User, "shell", arguments).await.map(Some)
+        for command in self.state().options.verify.iter().chain(&parts.checks) {
+            let (folder, timeout) =
+                (parts.env.folder().unwrap_or(&parts.folder), parts.limits.time.as_secs().max(1));
+            let result = self
+                .call_as(
+                    Actor::User,
+                    "shell",
+                    json!({"command": command, "workdir": folder, "timeout": timeout}),
+                )
+                .await?;
+            if result.status != CallStatus::Ok {
+                return Ok(Some((command.clone(), result)));
+            }
+        }
+        *self.verified.lock() = Some(self.session.read(|state| state.last.call));
+        Ok(None)
+    }
+
+    /// Fails unless the checks pass, whether or not the driver has run them since its last call.
+    pub(crate) async fn require_checks(&self) -> Result<(), Halt> {
+        if *self.verified.lock() == Some(self.session.read(|state| state.last.call)) {
+            return Ok(());
+        }
+        self.verify()
+            .await?
+            .map_or(Ok(()), |(command, _)| Err(Halt::Failed(format!("the check `{command}` does not pass"))))
+    }
+
+    /// The project that the session works in.
+    pub fn project(&self) -> &std::path::Path {
+        &self.session.parts.project
+    }
+
+    /// The conversation so far.
+    pub fn history(&self) -> Vec<Arc<Item>> {
+        self.session.read(|state| state.history.clone())
     }
 
     /// Has the compactor shorten the conversation, and renders the fragments afresh.

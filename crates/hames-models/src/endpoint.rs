@@ -87,7 +87,7 @@ impl Endpoint {
                 builder = builder.tls_certs_only([]);
             }
             builder.build().map_err(|error| {
-                format!("cannot set up HTTPS: {}; install your system's CA certificates", cause(&error))
+                format!("cannot set up HTTPS: {}; install your system's CA certificates, and check that SSL_CERT_FILE, if set, names a PEM file without a BOM", cause(&error))
             })
         };
         self.client
@@ -150,6 +150,14 @@ impl Endpoint {
             },
         )
     }
+}
+
+/// Posts JSON to an address, by way of the proxies in `variables`.
+pub async fn post(address: &str, body: Vec<u8>, variables: &Variables) -> Result<(), String> {
+    let endpoint = Endpoint::new(address, HeaderMap::new(), variables)?;
+    let response =
+        endpoint.send(endpoint.base(), None, Some(body.into())).await.map_err(|error| error.message)?;
+    response.error_for_status().map(drop).map_err(|error| error.without_url().to_string())
 }
 
 /// As much of a body as arrives, up to about `most` bytes.

@@ -174,7 +174,9 @@ fn classify<'a>(status: u16, body: &str, key_remedy: &'a str) -> (Kind, &'a str)
         // llama.cpp refuses a picture with a 500, and OpenRouter with a 404.
         400..=499 if says(IMAGES) => (Kind::Image, ""),
         500 if says(&["image input", "load image", "decode image", "process image"]) => (Kind::Image, ""),
-        300..=399 | 404 | 405 => (Kind::Fatal, "check --base-url, which usually ends in /v1, and --model"),
+        300..=399 | 404 | 405 => {
+            (Kind::Fatal, "check --model, and the address (--base-url), which usually ends in /v1")
+        }
         407 => (Kind::Fatal, "check the user name and password in the proxy variables"),
         408 | 409 | 425 | 500 | 502.. => (Kind::Passing, ""),
         _ => (Kind::Rejected, ""),

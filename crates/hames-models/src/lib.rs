@@ -18,8 +18,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 pub use codecs::Api;
+pub use endpoint::post;
 pub use keys::KeyFiles;
-pub use providers::{Catalogue, Choice, Providers, Settings};
+pub use providers::{Catalogue, Choice, Providers, Settings, is_preset};
 
 /// A client's environment.
 pub type Variables = BTreeMap<String, String>;

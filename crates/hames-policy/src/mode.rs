@@ -1,100 +1,95 @@
-use std::path::PathBuf;
+//! The session's mode, what the model is told of it, and the one way out of plan mode.
+
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use hames_kernel::parts::{Context, ContextRequest, Decision, Policy, PolicyRequest};
-use hames_protocol::{Actor, Effects, Fragment};
-use serde::Deserialize;
+use hames_kernel::CallContext;
+use hames_kernel::parts::{Context, ContextRequest, ToolError, TypedTool};
+use hames_protocol::{Content, Effects, Fragment};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-/// How much the agent may do unasked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+/// The key under which a session keeps a mode that is narrower than the default.
+pub const KEPT_MODE: &str = "setting:mode";
+
+/// How much the agent may do unasked, from least to most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mode {
     /// Only read.
     Plan,
     /// Ask before each change or command.
     Ask,
-    /// Ask only to reach beyond the project.
+    /// Ask only to leave the sandbox.
     #[default]
     Auto,
-    /// Never ask.
+    /// No sandbox.
     Full,
 }
 
-/// Enforces a mode. As a context, it tells the model of a mode that it must work around.
-pub struct ModePolicy {
-    /// The mode.
-    pub mode: Mode,
-    /// The real paths of the folders that `auto` may write in.
-    pub writable: Vec<PathBuf>,
-}
+/// A session's mode, shared by the parts that go by it. As a context, it tells the model of plan mode.
+#[derive(Clone)]
+pub struct ModeSwitch(Arc<Mutex<Mode>>);
 
-impl ModePolicy {
-    fn decide(&self, effects: &Effects) -> Decision {
-        let leaves = effects.external || !effects.network.is_empty();
-        let changes = leaves || !effects.writes.is_empty() || !effects.runs.is_empty();
-        let outside =
-            effects.writes.iter().find(|path| !self.writable.iter().any(|root| path.starts_with(root)));
-        match (self.mode, outside) {
-            // Only a sandbox could show that a command changes nothing.
-            (Mode::Plan, _) if changes => Decision::Deny(
-                "plan mode only reads. Use read, grep and glob, then answer with a plan.".into(),
-            ),
-            (Mode::Ask, _) if changes => Decision::Ask("ask mode confirms each change and command.".into()),
-            (Mode::Auto, Some(path)) => {
-                let name = path.file_name().unwrap_or_default().display();
-                Decision::Ask(format!(
-                    "{} is outside the project. A relative path, such as {name}, is inside it.",
-                    path.display()
-                ))
-            }
-            (Mode::Auto, None) if leaves => Decision::Ask("it acts outside the project.".into()),
-            _ => Decision::Allow,
-        }
+impl ModeSwitch {
+    /// Starts in `mode`.
+    pub fn new(mode: Mode) -> Self {
+        Self(Arc::new(mode.into()))
+    }
+
+    /// The mode now.
+    pub fn get(&self) -> Mode {
+        *self.0.lock()
+    }
+
+    /// Changes it.
+    pub fn set(&self, mode: Mode) {
+        *self.0.lock() = mode;
     }
 }
 
 #[async_trait]
-impl Policy for ModePolicy {
-    async fn check(&self, call: &PolicyRequest<'_>) -> Result<Decision, String> {
-        // The person's own command needs no approval of theirs.
-        Ok(if call.caller == Actor::User { Decision::Allow } else { self.decide(call.effects) })
-    }
-}
-
-#[async_trait]
-impl Context for ModePolicy {
+impl Context for ModeSwitch {
     async fn fragments(&self, _: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
-        let text = "You are in plan mode: you can read and search, but not change files or run commands. Answer with a plan.";
-        Ok(Vec::from_iter((self.mode == Mode::Plan).then(|| Fragment::new("mode", text))))
+        let text = "You are in plan mode: the project is read-only. Look around, then give a plan.";
+        Ok(Vec::from_iter((self.get() == Mode::Plan).then(|| Fragment::new("mode", text))))
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Puts a plan before the person. Their approval ends plan mode.
+pub struct ExitPlan {
+    /// The session's mode.
+    pub mode: ModeSwitch,
+    /// The mode in which the plan is carried out.
+    pub next: Mode,
+}
 
-    #[test]
-    fn each_mode_judges_each_effect() {
-        let none = Effects::default;
-        let effects = [
-            Effects { reads: vec!["/elsewhere/a".into()], ..none() },
-            Effects { writes: vec!["/project/a".into()], ..none() },
-            Effects { runs: vec!["make".into()], ..none() },
-            Effects { writes: vec!["/project/a".into(), "/project-2/a".into()], ..none() },
-            Effects { external: true, ..none() },
-        ];
-        let row = |mode| {
-            let policy = ModePolicy { mode, writable: vec!["/project".into()] };
-            let sign = |effects| match policy.decide(effects) {
-                Decision::Allow => '+',
-                Decision::Ask(_) => '?',
-                Decision::Deny(_) => '-',
-            };
-            effects.iter().map(sign).collect::<String>()
-        };
-        assert_eq!(
-            [Mode::Plan, Mode::Ask, Mode::Auto, Mode::Full].map(row),
-            ["+----", "+????", "+++??", "+++++"]
-        );
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Args {
+    plan: String,
+}
+
+#[async_trait]
+impl TypedTool for ExitPlan {
+    type Args = Args;
+    const NAME: &'static str = "exit_plan";
+    const DESCRIPTION: &'static str = "Show the user your finished plan. If they approve it, plan mode ends.";
+
+    async fn effects(&self, args: &Args, _: &CallContext) -> Result<Effects, ToolError> {
+        if self.mode.get() != Mode::Plan {
+            return Err(ToolError::new("Plan mode has already ended. Go on with the work."));
+        }
+        Ok(Effects { question: Some(args.plan.clone()), exclusive: true, ..Effects::default() })
+    }
+
+    async fn run(&self, _: Args, call: &CallContext) -> Result<Vec<Content>, ToolError> {
+        self.mode.set(self.next);
+        call.set_value(KEPT_MODE, serde_json::Value::Null);
+        let words = call.answer().unwrap_or_default();
+        Ok(vec![Content::text(
+            format!("The user approved the plan, and plan mode has ended. Carry it out. {words}").trim_end(),
+        )])
     }
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Hash, is_default};
+use crate::{Hash, Rule, is_default};
 
 /// Names a session. Lower-case letters, digits and `-` only, so it is safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -244,6 +244,15 @@ pub struct Effects {
     /// Hosts that it contacts.
     #[serde(skip_serializing_if = "is_default")]
     pub network: Vec<String>,
+    /// What it needs of the sandbox beyond what every call has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grants: Vec<Rule>,
+    /// It repeats a command that the sandbox stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeats: bool,
+    /// What it asks a person. It runs once they have answered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub question: Option<String>,
     /// It acts beyond the session's environment.
     #[serde(skip_serializing_if = "is_default")]
     pub external: bool,

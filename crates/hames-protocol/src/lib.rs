@@ -10,6 +10,7 @@ mod item;
 pub mod ledger;
 pub mod methods;
 mod payload;
+mod rule;
 
 pub use client::{Client, Delta, ErrorCode, Method, Notification, RpcError};
 pub use cost::{Budget, Nanos, Spend, dollars, nanos};
@@ -17,6 +18,7 @@ pub use event::{Actor, Event, EventError, FORMAT, Head};
 pub use hash::Hash;
 pub use item::*;
 pub use payload::*;
+pub use rule::{Rule, RuleKind};
 
 /// For `skip_serializing_if`: a field at its default is left out of the log.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -31,6 +31,7 @@ methods! {
     "session/delete": DeleteParams => (),
     "session/models": ModelsParams => (),
     "session/rewrite": RewriteParams => (),
+    "session/forward": ForwardParams => u16,
     "turn/start": StartParams => (),
     "turn/input": InputParams => (),
     "turn/wait": WaitParams => TurnEnded,
@@ -52,6 +53,12 @@ pub struct Setup {
     pub config_files: Vec<PathBuf>,
     /// Settings, applied last.
     pub settings: Vec<Setting>,
+    /// Further policy files, each a ceiling like the system's.
+    pub policy_files: Vec<PathBuf>,
+    /// Apply all of the project's configuration, whether or not the user has trusted it.
+    pub trust_project: bool,
+    /// Load no configuration, rules or instructions from the user's home or the project.
+    pub bare: bool,
     /// Nobody is there to approve, so a call that needs approval is denied.
     pub headless: bool,
     /// The way in, such as `exec`, by which costs can be grouped.
@@ -106,6 +113,8 @@ pub struct OpenResponse {
     pub model: String,
     /// The calls that had no result when it was opened.
     pub open_calls: Vec<Call>,
+    /// What its last task had to deliver, unless that was done.
+    pub unfinished: Option<TurnOptions>,
     /// What the person should know before work starts.
     pub notices: Vec<String>,
 }
@@ -229,6 +238,16 @@ pub struct ModelsParams {
     pub session: SessionId,
     /// The configuration to take them from.
     pub setup: Setup,
+}
+
+/// Lets this machine reach a server in an open session's sandbox, and returns the port to use.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ForwardParams {
+    /// The session.
+    pub session: SessionId,
+    /// The server's port in the sandbox.
+    pub port: u16,
 }
 
 /// Gives a fragment of an open, idle session's conversation another text.

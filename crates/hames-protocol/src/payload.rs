@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::item::*;
-use crate::{Actor, Budget, Hash, Nanos, Spend, is_default};
+use crate::{Actor, Budget, Hash, Nanos, Rule, Spend, is_default};
 
 /// An event type and its payload.
 pub trait Kind {
@@ -80,6 +80,7 @@ payloads! {
     "approval.answered" => ApprovalAnswered,
     "tool.started" => ToolStarted,
     "tool.output" => ToolOutput,
+    "network.accessed" => NetworkAccessed,
     "tool.finished" => ToolFinished,
     "state.set" => StateSet,
     "history.repaired" => HistoryRepaired,
@@ -326,10 +327,26 @@ pub struct ApprovalRequested {
     pub effects: Effects,
     /// Why it needs approval.
     pub reason: String,
+    /// What an answer for the session or the project would allow. Without any, it holds only once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rules: Vec<Rule>,
+}
+
+/// How long an approval holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lasting {
+    /// For this call.
+    #[default]
+    Once,
+    /// For this session and its forks.
+    Session,
+    /// For every session of the project.
+    Project,
 }
 
 /// A person answered.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ApprovalAnswered {
     /// The call.
     pub call: CallId,
@@ -338,6 +355,26 @@ pub struct ApprovalAnswered {
     /// The person's words, for the model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reason: String,
+    /// For how long.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lasting: Lasting,
+    /// Set by the kernel: shows that the call was approved at this installation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seal: Option<Hash>,
+    /// Set by the kernel: shows the same of the rules.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rules_seal: Option<Hash>,
+}
+
+/// A command tried to reach a host through the sandbox's proxy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NetworkAccessed {
+    /// The call that was running, or for a background job the next one.
+    pub call: CallId,
+    /// The host and port, or the service.
+    pub target: String,
+    /// Whether it was let through.
+    pub allowed: bool,
 }
 
 /// A call is about to run. This event is durable before the call has any effect.

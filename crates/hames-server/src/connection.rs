@@ -57,6 +57,7 @@ impl Client for Connection {
             ForkParams p => hames_kernel::fork(store, &p.session, p.at).await.map_err(store_error),
             DeleteParams p => store.delete(&p.session).await.map_err(store_error),
             ModelsParams p => server.set_models(p),
+            ForwardParams p => server.session(&p.session)?.forward(p.port).await.map_err(session_error),
             RewriteParams p => server.session(&p.session)?.rewrite_fragment(&p.name, &p.text).await.map_err(session_error),
             JudgeParams p => server.judge(p).await,
             CostParams p => cost::report(store, p).await.map_err(store_error),

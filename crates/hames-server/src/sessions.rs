@@ -4,17 +4,17 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hames_kernel::parts::{Parts, Store, StoreError};
-use hames_kernel::{Opening, Session, SessionError};
+use hames_kernel::{Opening, Session, SessionError, State};
 use hames_protocol::methods::{
     CloseResponse, FindParams, JudgeParams, ModelsParams, OpenResponse, ResumeParams, Setup,
 };
-use hames_protocol::{ErrorCode, ModelProfile, RpcError, SessionId};
+use hames_protocol::{ErrorCode, RpcError, SessionId};
 use parking_lot::Mutex;
 
 /// Resolves a client's configuration into parts.
 pub trait Composer: Send + Sync {
-    /// `logged` is the model that a resumed session last used. An error says what to change.
-    fn compose(&self, setup: &Setup, logged: Option<&ModelProfile>) -> Result<Composed, String>;
+    /// `logged` is the state of a resumed session. An error says what to change.
+    fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String>;
 }
 
 /// A session's parts.
@@ -23,6 +23,8 @@ pub struct Composed {
     pub parts: Parts,
     /// What the person should know about them.
     pub notices: Vec<String>,
+    /// Sessions last used before this time, in milliseconds since the Unix epoch, are to be deleted now.
+    pub expiry: Option<u64>,
 }
 
 /// Holds sessions for any number of connections.
@@ -90,7 +92,7 @@ impl Server {
                 setup.folder.display()
             ));
         }
-        match self.composer.compose(&setup, opening.state().model.as_ref()) {
+        match self.composer.compose(&setup, Some(opening.state())) {
             Ok(composed) => self.open(opening, composed).await,
             Err(message) => {
                 opening.abandon().await;
@@ -102,22 +104,44 @@ impl Server {
     async fn open(
         &self,
         mut opening: Opening,
-        Composed { parts, mut notices }: Composed,
+        Composed { parts, mut notices, expiry }: Composed,
     ) -> Result<OpenResponse, RpcError> {
         notices.append(&mut opening.notices);
-        let (seq, folder, model) =
-            (opening.seq(), parts.folder.clone(), parts.models.main.profile().model.clone());
-        let open_calls = opening.state().open_calls();
+        let (seq, folder, model) = (opening.seq(), parts.folder.clone(), parts.models.main.profile().name());
+        let (open_calls, unfinished) = (opening.state().open_calls(), opening.state().unfinished.clone());
         let session = opening.open(parts).await.map_err(store_error)?;
         self.open.lock().insert(session.id().clone(), session.clone());
-        Ok(OpenResponse { session: session.id().clone(), seq, folder, model, open_calls, notices })
+        if let Some(expiry) = expiry {
+            notices.extend(self.expire(expiry).await);
+        }
+        Ok(OpenResponse {
+            session: session.id().clone(),
+            seq,
+            folder,
+            model,
+            open_calls,
+            unfinished,
+            notices,
+        })
+    }
+
+    /// A session that is open somewhere stays.
+    async fn expire(&self, expiry: u64) -> Option<String> {
+        let sessions = match self.store.list(None, u32::MAX).await {
+            Ok(sessions) => sessions,
+            Err(error) => return Some(format!("old sessions were not deleted: {error}")),
+        };
+        let mut deleted = 0;
+        for old in sessions.iter().filter(|summary| summary.updated < expiry) {
+            deleted += usize::from(self.store.delete(&old.session).await.is_ok());
+        }
+        (deleted > 0).then(|| format!("deleted {deleted} session(s) older than retention_days"))
     }
 
     pub(crate) fn set_models(&self, ModelsParams { session, setup }: ModelsParams) -> Result<(), RpcError> {
         let session = self.session(&session)?;
-        session.set_models(
-            self.composer.compose(&setup, Some(session.model().profile())).map_err(invalid)?.parts.models,
-        );
+        let composed = session.read(|state| self.composer.compose(&setup, Some(state)));
+        session.set_models(composed.map_err(invalid)?.parts.models);
         Ok(())
     }
 

@@ -186,13 +186,12 @@ impl TypedTool for JobControl {
     const NAME: &'static str = "job";
     const DESCRIPTION: &'static str = include_str!("descriptions/job.md");
 
-    async fn effects(&self, args: &Args, _: &CallContext) -> Result<Effects, ToolError> {
-        // What is typed into a shell is a command like any other.
-        Ok(Effects {
-            runs: args.input.iter().filter(|input| !input.is_empty()).cloned().collect(),
-            exclusive: true,
-            ..Effects::default()
-        })
+    async fn effects(&self, args: &Args, call: &CallContext) -> Result<Effects, ToolError> {
+        // What is typed into a shell is a command like any other, with all the rights of that shell.
+        let runs: Vec<_> = args.input.iter().filter(|input| !input.is_empty()).cloned().collect();
+        let grants =
+            args.id.filter(|_| !runs.is_empty()).map(|job| call.env().grants_of(job)).unwrap_or_default();
+        Ok(Effects { runs, grants, exclusive: true, ..Effects::default() })
     }
 
     async fn run(&self, args: Args, call: &CallContext) -> Output {

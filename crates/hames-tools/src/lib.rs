@@ -3,6 +3,7 @@
 //! Their errors are written for a weak model: each says what a second try needs.
 
 mod apply_patch;
+mod ask_user;
 mod discovery;
 mod edit;
 mod history;
@@ -17,6 +18,7 @@ mod todo;
 mod write;
 
 pub use apply_patch::ApplyPatch;
+pub use ask_user::AskUser;
 pub use discovery::{ToolCall, ToolSearch};
 pub use edit::Edit;
 use hames_kernel::parts::ToolError;

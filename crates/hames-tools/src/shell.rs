@@ -1,16 +1,19 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use hames_kernel::CallContext;
 use hames_kernel::parts::{Command, EnvError, ToolError, TypedTool};
-use hames_protocol::{CallStatus, Effects};
+use hames_protocol::{CallStatus, Effects, Hash, Rule, RuleKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
 use crate::job::{MAX_SECONDS, Until, Watch, announce_exit};
 use crate::{Output, paths, seen};
 
+/// The key of the last command that the sandbox stopped.
+const BLOCKED: &str = "blocked";
 /// Long enough to see a job fail at its start, or show its first prompt.
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 /// What programs say when they wanted a person.
@@ -45,6 +48,9 @@ pub struct Args {
     /// A job on a terminal that you can type into
     #[serde(default)]
     interactive: bool,
+    /// Only after the sandbox has named them
+    #[serde(default)]
+    grants: Vec<String>,
     /// Where to run this one command. `cd` does as well, so the model is not told of it.
     #[serde(alias = "cwd")]
     #[schemars(skip)]
@@ -61,19 +67,25 @@ impl TypedTool for Shell {
     const NAME: &'static str = "shell";
     const DESCRIPTION: &'static str = include_str!("descriptions/shell.md");
 
-    async fn effects(&self, args: &Args, _: &CallContext) -> Result<Effects, ToolError> {
+    async fn effects(&self, args: &Args, call: &CallContext) -> Result<Effects, ToolError> {
         if args.command.trim().is_empty() || args.command.contains('\0') {
             return Err(ToolError::new(
                 r#"The command is empty or holds a NUL. Try again with one such as {"command": "ls"}."#,
             ));
         }
-        Ok(Effects { runs: vec![args.command.clone()], ..Effects::default() })
+        let mut grants = Vec::new();
+        for text in &args.grants {
+            grants.push(grant(call, text).await?);
+        }
+        let repeats = !grants.is_empty()
+            && call.value(BLOCKED).is_some_and(|blocked| blocked == json!(Hash::of(&args.command)));
+        Ok(Effects { runs: vec![args.command.clone()], grants, repeats, ..Effects::default() })
     }
 
     async fn run(&self, args: Args, call: &CallContext) -> Output {
         let own_files = seen::named_in(call, &args.command).await;
         let mut notes = Vec::new();
-        let (job, folder) = start(&args, call).await?;
+        let (job, command) = start(&args, call).await?;
         let mut watch = Watch::new(call, job);
         let is_job = args.background || args.interactive;
         let seconds = args.timeout.filter(|seconds| *seconds > 0).unwrap_or(self.timeout).min(MAX_SECONDS);
@@ -121,7 +133,7 @@ impl TypedTool for Shell {
                     notes.push(r#"There is no input, terminal or editor here. Give the answer as a flag or through a pipe, or pass "interactive": true"#.into());
                 }
                 if let Some(next) =
-                    exit.folder.filter(|next| *next != folder && !is_job && args.workdir.is_none())
+                    exit.folder.filter(|next| *next != command.folder && !is_job && args.workdir.is_none())
                 {
                     paths::set_working_folder(call, &next);
                     notes.push(format!("Commands and relative paths now start in {}", place(call, &next)));
@@ -129,13 +141,40 @@ impl TypedTool for Shell {
                 if exit.code == 0 { CallStatus::Ok } else { CallStatus::Error }
             }
         };
+        let denials = call.env().denials(&command, &watch.text());
+        if !denials.is_empty() {
+            call.set_value(BLOCKED, json!(Hash::of(&args.command)));
+            notes.push(format!(
+                r#"The sandbox blocked this, perhaps after part of its work. If the task needs it, run what is left with "grants": {}, which asks the user"#,
+                json!(denials)
+            ));
+        }
         seen::refresh(call, own_files).await;
         watch.report(status, notes)
     }
 }
 
-/// Returns the job and the folder that it started in.
-async fn start(args: &Args, call: &CallContext) -> Result<(u32, PathBuf), ToolError> {
+/// One thing, named exactly, so that the person sees all that they would allow.
+async fn grant(call: &CallContext, text: &str) -> Result<Rule, ToolError> {
+    let rule = text.parse::<Rule>().ok().filter(|rule| {
+        !rule.pattern.contains('*') && !matches!(rule.kind, RuleKind::Tool | RuleKind::Command)
+    });
+    let rule = rule.filter(|rule| rule.kind != RuleKind::Host || !rule.pattern.contains('/')).ok_or_else(|| {
+        format!(r#"{text:?} is not a grant. Leave "grants" out, or use read(PATH), write(PATH), host(NAME), port(N), socket(PATH) or unsandboxed, without *."#)
+    })?;
+    Ok(match rule.path() {
+        Some(_) => {
+            let slash = if rule.pattern.ends_with('/') { "/" } else { "" };
+            let real = paths::resolve(call, &rule.pattern).await?.path;
+            Rule::new(rule.kind, format!("{}{slash}", real.display()))
+        }
+        None if rule.kind == RuleKind::Unsandboxed => Rule::new(rule.kind, ""),
+        None => rule,
+    })
+}
+
+/// Returns the job and how it was started.
+async fn start(args: &Args, call: &CallContext) -> Result<(u32, Command), ToolError> {
     let folder = paths::absolute(call, args.workdir.as_deref().unwrap_or("."))?.components().collect();
     let command = Command {
         text: args.command.clone(),
@@ -153,7 +192,7 @@ async fn start(args: &Args, call: &CallContext) -> Result<(u32, PathBuf), ToolEr
                 place(call, &gone)
             )))
         }
-        started => Ok((started?, command.folder)),
+        started => Ok((started?, command)),
     }
 }
 

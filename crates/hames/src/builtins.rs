@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use hames_agent::{DefaultDriver, Environment, HandOff, Instructions, ProviderSide, SystemPrompt};
-use hames_env::{HelperEnv, Launch};
 use hames_kernel::Exposure::{self, Deferred, Direct};
 use hames_kernel::parts::Tool;
-use hames_policy::ModePolicy;
+use hames_policy::{ExitPlan, Reviewer, Trial};
 use hames_protocol::ModelProfile;
 use hames_store::{JsonlStore, MemoryStore};
 use hames_tools as tools;
 
-use crate::{HELPER_COMMAND, Part, Row, Runtime, Wiring, credentials, routing};
+use crate::config::absolute;
+use crate::{Part, Row, Runtime, Wiring, environment, routing};
 
 /// Each default row's id and implementation, in the order in which parts are used.
 pub const ROWS: &[(&str, &str)] = &[
@@ -24,7 +24,8 @@ pub const ROWS: &[(&str, &str)] = &[
     ("context.environment", "environment"),
     ("context.instructions", "instructions"),
     ("context.mode", "mode-notice"),
-    ("policy.mode", "mode"),
+    ("policy.permissions", "permissions"),
+    ("policy.reviewer", "reviewer"),
     ("tool.shell", "shell"),
     ("tool.read", "read"),
     ("tool.write", "write"),
@@ -35,9 +36,22 @@ pub const ROWS: &[(&str, &str)] = &[
     ("tool.apply_patch", "apply_patch"),
     ("tool.job", "job"),
     ("tool.history", "history"),
+    ("tool.ask_user", "ask_user"),
+    ("tool.exit_plan", "exit_plan"),
     ("tool.tool_search", "tool_search"),
     ("tool.tool_call", "tool_call"),
 ];
+
+/// Whether a default row is in use unless its `enabled` says otherwise.
+pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
+    match id {
+        "policy.reviewer" => false,
+        "context.instructions" => !wiring.setup.bare,
+        "tool.ask_user" => !wiring.setup.headless,
+        "tool.exit_plan" => !wiring.setup.headless && wiring.mode.get() == hames_policy::Mode::Plan,
+        _ => true,
+    }
+}
 
 /// Below this window, the schemas of all tools would take a tenth of it, and the small models that
 /// are served so do worse with each tool that they are offered.
@@ -49,7 +63,7 @@ pub fn exposure(id: &str, model: Option<&ModelProfile>) -> Exposure {
     let patches =
         model.and_then(|model| model.settings.get("edit_tool")).is_some_and(|tool| tool == "apply_patch");
     match id.strip_prefix("tool.").unwrap_or(id) {
-        "grep" | "glob" | "todo" | "tool_search" | "tool_call"
+        "grep" | "glob" | "todo" | "ask_user" | "tool_search" | "tool_call"
             if window.is_some_and(|window| window < SMALL_WINDOW) =>
         {
             Deferred
@@ -62,16 +76,14 @@ pub fn exposure(id: &str, model: Option<&ModelProfile>) -> Exposure {
 }
 
 pub fn register(runtime: Runtime) -> Runtime {
-    let mode = |wiring: &Wiring| {
-        Arc::new(ModePolicy { mode: wiring.settings.mode, writable: wiring.writable.clone() })
-    };
     runtime
         .with(
             "jsonl",
             plain(|wiring| Part::Store(Arc::new(JsonlStore::new(wiring.host.data_folder.clone())))),
         )
         .with("memory", plain(|_| Part::Store(Arc::<MemoryStore>::default())))
-        .with("local", plain(local_env))
+        .with(environment::LOCAL, |row, wiring| Ok(Part::Env(environment::local(row.settings()?, wiring)?.0)))
+        .with("remote", |row, wiring| environment::remote(row.settings()?, wiring).map(Part::Env))
         .with(routing::HTTP, |row, wiring| routing::main_model(row.settings()?, wiring).map(Part::Model))
         .with("default", |row, _| Ok(Part::Driver(Arc::new(row.settings::<DefaultDriver>()?))))
         .with("hand-off", plain(|_| Part::Compactor(Arc::new(HandOff))))
@@ -79,8 +91,17 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("prompt", |row, _| Ok(Part::Context(Arc::new(row.settings::<SystemPrompt>()?))))
         .with("environment", plain(|_| Part::Context(Arc::new(Environment))))
         .with("instructions", plain(|_| Part::Context(Arc::new(Instructions))))
-        .with("mode-notice", plain(move |wiring| Part::Context(mode(wiring))))
-        .with("mode", plain(move |wiring| Part::Policy(mode(wiring))))
+        .with("mode-notice", plain(|wiring| Part::Context(Arc::new(wiring.mode.clone()))))
+        .with("permissions", plain(|wiring| Part::Policy(Arc::new(wiring.permissions()))))
+        .with("reviewer", reviewer)
+        .with("review-trial", plain(|_| Part::Driver(Arc::new(Trial))))
+        .with("ask_user", tool(tools::AskUser))
+        .with(
+            "exit_plan",
+            plain(|wiring| {
+                Part::Tool(Arc::new(ExitPlan { mode: wiring.mode.clone(), next: wiring.mode_after_plan() }))
+            }),
+        )
         .with("shell", |row, _| Ok(Part::Tool(Arc::new(row.settings::<tools::Shell>()?))))
         .with("read", tool(tools::Read))
         .with("write", tool(tools::Write))
@@ -105,13 +126,11 @@ fn tool(tool: impl Tool + 'static) -> impl Fn(&Row, &Wiring) -> Result<Part, Str
     plain(move |_| Part::Tool(tool.clone()))
 }
 
-fn local_env(wiring: &Wiring) -> Part {
-    let (program, project) = (wiring.host.binary.clone(), wiring.project.clone());
-    let variables = credentials::without_provider_keys(wiring);
-    Part::Env(Arc::new(HelperEnv::new(Launch {
-        program,
-        arguments: vec![HELPER_COMMAND.into()],
-        variables,
-        project,
-    })))
+fn reviewer(row: &Row, wiring: &Wiring) -> Result<Part, String> {
+    let mut reviewer: Reviewer = row.settings()?;
+    let bounds =
+        reviewer.may_approve.iter().map(|bound| absolute(bound, &wiring.project, wiring.home().as_deref()));
+    reviewer.may_approve =
+        bounds.collect::<Result<_, _>>().map_err(|why| format!("parts.{}.may_approve: {why}", row.id))?;
+    Ok(Part::Policy(Arc::new(reviewer)))
 }

@@ -1,18 +1,22 @@
 //! Resolves the rows, once, into the parts that a session runs on.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use hames_kernel::Toolbox;
 use hames_kernel::parts::*;
-use hames_policy::Mode;
+use hames_kernel::{State, Toolbox};
+use hames_policy::{KEPT_MODE, Mode};
 use hames_protocol::methods::Setup;
 use hames_protocol::{Hash, ModelProfile};
 use hames_server::{Composed, Composer};
 
-use crate::config::{Settings, Table, suggestion};
-use crate::{Host, Row, Runtime, builtins, credentials, routing};
+use serde_json::json;
+
+use crate::config::suggestion;
+use crate::handover::Handover;
+use crate::wiring::KEPT_EFFORT;
+use crate::{Row, Runtime, Wiring, builtins, credentials, routing};
 
 /// What a factory makes.
 #[non_exhaustive]
@@ -37,55 +41,12 @@ pub enum Part {
     Observer(Arc<dyn Observer>),
 }
 
-/// What a factory may go by, besides its row.
-pub struct Wiring<'a> {
-    /// Where hames keeps things.
-    pub host: &'a Host,
-    /// The real path of the folder that the session works in.
-    pub folder: PathBuf,
-    /// The enclosing git root, else that folder.
-    pub project: PathBuf,
-    pub(crate) setup: &'a Setup,
-    pub(crate) settings: Settings,
-    pub(crate) writable: Vec<PathBuf>,
-    pub(crate) logged: Option<&'a ModelProfile>,
-    /// The variables that the configuration says hold keys.
-    pub(crate) key_variables: Vec<String>,
-}
-
-fn real_folder(path: &Path) -> Result<PathBuf, String> {
-    let real = fs::canonicalize(path)
-        .map_err(|error| format!("cannot use the folder {}: {error}", path.display()))?;
-    if real.is_dir() { Ok(real) } else { Err(format!("{} is not a folder", path.display())) }
-}
-
 fn misfit(row: &Row) -> String {
     format!("{}: `{}` is not the kind of part that `parts.{}` needs", row.origin, row.implementation, row.id)
 }
 
 impl Runtime {
-    pub(crate) fn resolve<'a>(
-        &'a self,
-        setup: &'a Setup,
-        logged: Option<&'a ModelProfile>,
-    ) -> Result<(Vec<Row>, Wiring<'a>), String> {
-        let table = Table::load(&self.host.config_file, logged, setup)?;
-        let (settings, rows) = (Settings::from_table(&table)?, Row::all(&table, builtins::ROWS)?);
-        let folder = real_folder(&setup.folder)?;
-        let project =
-            folder.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&folder).to_owned();
-        let added = settings.add_dirs.iter().map(|added| real_folder(&folder.join(added)));
-        let writable = [Ok(project.clone())].into_iter().chain(added).collect::<Result<_, _>>()?;
-        let own = routing::own_settings(&rows)?;
-        let configured = settings.providers.values().chain(settings.models.values()).chain([&own]);
-        let key_variables = configured.flat_map(|model| model.secret_variables()).map(String::from).collect();
-        Ok((
-            rows,
-            Wiring { host: &self.host, folder, project, setup, settings, writable, logged, key_variables },
-        ))
-    }
-
-    fn build(&self, row: &Row, wiring: &Wiring) -> Result<Part, String> {
+    pub(crate) fn build(&self, row: &Row, wiring: &Wiring) -> Result<Part, String> {
         let unknown = || {
             let known: Vec<_> = self.factories.keys().map(String::as_str).collect();
             let hint = suggestion(&row.implementation, &known);
@@ -98,10 +59,10 @@ impl Runtime {
     }
 
     pub(crate) fn build_store(&self, setup: &Setup) -> Result<Arc<dyn Store>, String> {
-        let (rows, wiring) = self.resolve(setup, None)?;
+        let (rows, wiring) = Wiring::resolve(&self.host, setup, None)?;
         let row = rows
             .iter()
-            .find(|row| row.id == "store" && row.enabled)
+            .find(|row| row.id == "store" && row.enabled != Some(false))
             .ok_or("`parts.store` cannot be disabled; `use = \"memory\"` keeps nothing")?;
         if let Part::Store(store) = self.build(row, &wiring)? { Ok(store) } else { Err(misfit(row)) }
     }
@@ -114,16 +75,19 @@ impl Runtime {
 }
 
 impl Composer for Runtime {
-    fn compose(&self, setup: &Setup, logged: Option<&ModelProfile>) -> Result<Composed, String> {
-        let (rows, wiring) =
-            self.resolve(setup, logged.filter(|logged| self.endpoint_mark(logged).exists()))?;
+    fn compose(&self, setup: &Setup, state: Option<&State>) -> Result<Composed, String> {
+        let logged = state.and_then(|state| state.model.as_ref());
+        let resumed = state.map(|state| (state, logged.filter(|logged| self.endpoint_mark(logged).exists())));
+        let (rows, wiring) = Wiring::resolve(&self.host, setup, resumed)?;
         let (mut env, mut model, mut driver, mut compactor) = (None, None, None, None);
         let (mut tools, mut contexts, mut policies, mut observers) =
             (Toolbox::default(), Vec::new(), Vec::new(), Vec::new());
-        for row in rows.iter().filter(|row| row.enabled && row.id != "store") {
+        for row in rows.iter().filter(|row| {
+            row.enabled.unwrap_or_else(|| builtins::is_enabled(&row.id, &wiring)) && row.id != "store"
+        }) {
             let kind = row.id.split_inclusive('.').next().unwrap_or_default();
             match (kind, self.build(row, &wiring)?) {
-                ("env", Part::Env(part)) => env = Some(part),
+                ("env", Part::Env(part)) => env = Some(wiring.admit_env(part)?),
                 ("model", Part::Model(part)) => model = Some(part),
                 ("driver", Part::Driver(part)) => driver = Some(part),
                 ("compactor", Part::Compactor(part)) => compactor = Some(part),
@@ -147,10 +111,11 @@ impl Composer for Runtime {
             driver.ok_or_else(|| needed("driver"))?,
         );
 
-        let mut notices = Vec::new();
-        if env.sandbox().is_none() && wiring.settings.mode != Mode::Plan {
-            notices.push("there is no sandbox: commands run with all of your rights".into());
-        }
+        policies.extend(wiring.managed.iter().map(|managed| {
+            (managed.ceiling.origin.clone(), Arc::new(managed.ceiling.clone()) as Arc<dyn Policy>)
+        }));
+        observers.extend(wiring.managed.iter().filter_map(|managed| Handover::of(managed, &wiring)));
+        let mut notices = wiring.notices.take();
         let name = model.profile().name();
         if let Some(logged) = logged.map(ModelProfile::name).filter(|logged| *logged != name) {
             notices.push(format!("the session changes its model from {logged} to {name}"));
@@ -161,8 +126,19 @@ impl Composer for Runtime {
             let _ = fs::create_dir_all(mark);
         }
         let (models, secrets) = (routing::models(model, &rows, &wiring)?, credentials::secrets(&wiring));
-        let Wiring { folder, project, settings, .. } = wiring;
-        let (limits, headless) = (settings.limits(), setup.headless);
+        let (limits, headless, mode) = (wiring.limits(), setup.headless, wiring.mode.get());
+        let checks = wiring
+            .managed
+            .iter()
+            .flat_map(|managed| managed.checks.clone())
+            .filter(|_| !(headless && mode == Mode::Plan))
+            .collect();
+        let kept = [
+            (KEPT_MODE, json!(wiring.settings.mode.filter(|mode| *mode < Mode::Auto))),
+            (KEPT_EFFORT, json!(wiring.settings.effort)),
+        ];
+        let (secret_seal, expiry) = (credentials::seal(&self.host), wiring.expiry());
+        let Wiring { folder, project, .. } = wiring;
         let parts = Parts {
             folder,
             project,
@@ -175,11 +151,14 @@ impl Composer for Runtime {
             env,
             observers,
             secrets,
+            secret_seal,
+            checks,
+            kept: kept.map(|(key, value)| (key.into(), value)).into(),
             limits,
             headless,
             entry: setup.entry.clone(),
             labels: setup.labels.clone(),
         };
-        Ok(Composed { parts, notices })
+        Ok(Composed { parts, notices, expiry })
     }
 }

@@ -1,9 +1,11 @@
 //! Which of a client's variables are secret, and who may have them.
 
-use hames_kernel::Secrets;
+use hames_kernel::{Secrets, new_session_id};
 use hames_models::{KeyFiles, Variables};
 
-use crate::Wiring;
+use hames_protocol::Hash;
+
+use crate::{Host, Wiring};
 
 /// `<NAME>_API_KEY` pays for a model, for each of these names.
 const PROVIDERS: &[&str] = &[
@@ -54,9 +56,42 @@ const OTHER_PROVIDER_KEYS: &[&str] = &[
     "CLAUDE_CODE_OAUTH_TOKEN",
 ];
 
-/// Commands may need these, so they keep them, but their values are masked in all output.
+/// Their values are masked in all output, and only commands outside the sandbox get them.
 const SECRET_ENDINGS: &[&str] =
     &["API_KEY", "APIKEY", "ACCESS_KEY", "SECRET_KEY", "PRIVATE_KEY", "TOKEN", "SECRET", "PASSWORD"];
+
+/// Beside those, what leads to the user's accounts, agents and daemons.
+const WITHHELD: &[&str] = &[
+    "AWS_ACCESS_KEY_ID",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "DOCKER_AUTH_CONFIG",
+    "DOCKER_HOST",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GPG_AGENT_INFO",
+    "KUBECONFIG",
+    "SSH_AUTH_SOCK",
+    "TMUX",
+];
+
+fn is_secret(name: &str) -> bool {
+    SECRET_ENDINGS.iter().any(|ending| name.to_uppercase().ends_with(ending))
+}
+
+/// Whether a sandboxed command gets this variable only if the user passes it on by name.
+pub fn is_credential(name: &str) -> bool {
+    is_secret(name) || WITHHELD.contains(&name)
+}
+
+/// This installation's secret. If it cannot be kept, approvals hold only until hames exits.
+pub fn seal(host: &Host) -> Hash {
+    let (files, name) = (KeyFiles::new(&host.data_folder.join("seal")), "approvals");
+    let kept = || files.get(name).ok().flatten();
+    Hash::of(kept().unwrap_or_else(|| {
+        let new = format!("{}{}", new_session_id(), new_session_id());
+        let _ = files.set(name, &new);
+        kept().unwrap_or(new)
+    }))
+}
 
 fn is_provider_key(wiring: &Wiring, name: &str) -> bool {
     OTHER_PROVIDER_KEYS.contains(&name)
@@ -68,7 +103,7 @@ fn provider_keys(wiring: &Wiring) -> Secrets {
     let secrets = Secrets::default();
     for (name, value) in wiring.setup.env.iter().filter(|(name, _)| is_provider_key(wiring, name)) {
         secrets.learn(name, value);
-        if name.ends_with("_HEADERS") {
+        if value.contains(':') {
             value
                 .split_whitespace()
                 .filter(|word| !word.ends_with(':'))
@@ -80,13 +115,13 @@ fn provider_keys(wiring: &Wiring) -> Secrets {
 
 pub fn secrets(wiring: &Wiring) -> Secrets {
     let secrets = provider_keys(wiring);
-    let is_secret = |name: &str| SECRET_ENDINGS.iter().any(|ending| name.to_uppercase().ends_with(ending));
     wiring
         .setup
         .env
         .iter()
         .filter(|(name, _)| is_secret(name))
         .for_each(|(name, value)| secrets.learn(name, value));
+    wiring.key_words.iter().for_each(|word| secrets.learn("a header's key", word));
     for (provider, key) in KeyFiles::new(&wiring.host.data_folder).all() {
         secrets.learn(&format!("the key for {provider}"), &key);
     }

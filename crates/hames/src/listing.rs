@@ -8,7 +8,7 @@ use hames_protocol::{ErrorCode, ModelProfile, Prices, RpcError};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Runtime, routing};
+use crate::{Runtime, Wiring, routing};
 
 /// A provider, as it is configured.
 #[derive(Debug, Serialize)]
@@ -38,14 +38,14 @@ pub struct ModelListing {
     pub prices: Option<Prices>,
 }
 
-fn invalid(message: String) -> RpcError {
+pub(crate) fn invalid(message: String) -> RpcError {
     RpcError::new(ErrorCode::Invalid, message)
 }
 
 impl Runtime {
     /// The providers, built in and configured.
     pub fn providers(&self, setup: &Setup) -> Result<Vec<ProviderListing>, RpcError> {
-        let (_, wiring) = self.resolve(setup, None).map_err(invalid)?;
+        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
         let providers = wiring.providers();
         let listing = |name: &str| {
             let choice = providers.choose(&format!("{name}/any"), Value::Null).map_err(invalid)?;
@@ -66,7 +66,7 @@ impl Runtime {
         setup: &Setup,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<Vec<ModelListing>, RpcError> {
-        let (_, wiring) = self.resolve(setup, None).map_err(invalid)?;
+        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
         let (providers, catalogue) = (wiring.providers(), Catalogue::open(&self.host.data_folder));
         let configured =
             wiring.settings.models.keys().map(String::as_str).filter(|name| providers.knows(name));
@@ -81,7 +81,7 @@ impl Runtime {
 
     /// The model that a new session would use, and where its key is from, if it has one.
     pub fn model(&self, setup: &Setup) -> Result<(ModelProfile, Option<String>), RpcError> {
-        let (rows, wiring) = self.resolve(setup, None).map_err(invalid)?;
+        let (rows, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
         let choice = routing::own_settings(&rows)
             .and_then(|own| routing::main_choice(&own, &wiring))
             .map_err(invalid)?;
@@ -91,7 +91,7 @@ impl Runtime {
 
     /// The prices of a model.
     pub fn prices(&self, setup: &Setup, name: &str) -> Result<Prices, RpcError> {
-        let (_, wiring) = self.resolve(setup, None).map_err(invalid)?;
+        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
         let prices =
             routing::other_choice(name, &Default::default(), &wiring).and_then(|choice| choice.prices());
         prices.map_err(invalid)?.ok_or_else(|| {

@@ -12,11 +12,11 @@ use crate::{Row, Wiring};
 /// The built-in implementation of the row `model`.
 pub const HTTP: &str = "http";
 
-/// The roles that built-in parts make side requests in, and those kept for search and review.
-const ROLES: &[&str] = &[hames_agent::SUMMARY, "search", "review"];
+/// The roles that built-in parts make side requests in, and the one kept for search.
+const ROLES: &[&str] = &[hames_agent::SUMMARY, "search", hames_policy::REVIEW];
 /// Of the main model's own settings, those that hold for every model, and those that belong to its endpoint.
-const SHARED: &[&str] = &["first_token_timeout", "idle_timeout", "retries", "retry_backoff"];
-const OF_ENDPOINT: &[&str] = &["api", "headers", "headers_env", "key_command", "key_env", "key_header"];
+pub const SHARED: &[&str] = &["first_token_timeout", "idle_timeout", "retries", "retry_backoff"];
+pub const OF_ENDPOINT: &[&str] = &["api", "headers", "headers_env", "key_command", "key_env", "key_header"];
 
 impl Wiring<'_> {
     pub(crate) fn providers(&self) -> Providers<'_> {
@@ -70,6 +70,7 @@ pub fn other_choice(name: &str, own: &ModelSettings, wiring: &Wiring) -> Result<
 
 pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Models, String> {
     let (Settings { fallback, roles, effort, .. }, own) = (&wiring.settings, own_settings(rows)?);
+    wiring.providers().check()?;
     let named = |key: &str, name: &str| {
         let model = other_choice(name, &own, wiring).and_then(|choice| wiring.providers().connect(&choice));
         model.map_err(|error| format!("{key}: {error}"))
@@ -82,10 +83,15 @@ pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Mod
     let models =
         Models { main, fallbacks, roles: roles.iter().map(role).collect::<Result<_, _>>()?, effort: *effort };
 
-    let limits = wiring.settings.limits();
+    let limits = wiring.limits();
     let all = [&models.main].into_iter().chain(&models.fallbacks).chain(models.roles.values());
+    for model in all.clone() {
+        wiring.managed.iter().try_for_each(|managed| managed.admit_model(model.profile()))?;
+    }
     let unpriced = all.map(|model| model.profile()).enumerate().find(|(_, profile)| profile.prices.is_none());
-    let Some((at, unpriced)) = unpriced.filter(|_| limits.budget.nanos.or(limits.daily).is_some()) else {
+    let Some((at, unpriced)) =
+        unpriced.filter(|_| limits.budget.nanos.or(limits.ceiling.nanos).or(limits.daily).is_some())
+    else {
         return Ok(models);
     };
     let name = unpriced.name();

@@ -9,9 +9,6 @@ use hames_server::{Connection, Server};
 
 use crate::{Part, Row, Wiring, builtins};
 
-/// The subcommand with which the `hames` binary runs as the helper for files and processes.
-pub const HELPER_COMMAND: &str = "env-helper";
-
 /// Where hames keeps things on this machine.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -22,12 +19,19 @@ pub struct Host {
     pub data_folder: PathBuf,
     /// The `hames` binary, which is started as the helper for files and processes.
     pub binary: PathBuf,
+    /// The managed policy, which need not exist.
+    pub policy_file: PathBuf,
 }
 
 impl Host {
     /// A host that keeps everything under `home`.
     pub fn new(home: PathBuf, binary: PathBuf) -> Self {
-        Self { config_file: home.join("config.toml"), data_folder: home, binary }
+        Self {
+            config_file: home.join("config.toml"),
+            data_folder: home,
+            binary,
+            policy_file: "/etc/hames/policy.toml".into(),
+        }
     }
 }
 

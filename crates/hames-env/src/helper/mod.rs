@@ -1,17 +1,18 @@
 //! The helper process: it answers requests until its pipe closes, then ends all that it started.
 
 mod changes;
-mod files;
+pub(crate) mod files;
 mod job;
 mod jobs;
+mod registry;
 mod search;
 mod spawn;
 mod spills;
 mod write;
 
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::codec::FramedRead;
 
-use crate::wire::{self, Op};
+use crate::wire::{self, Hello, Op};
 
 struct Helper {
     jobs: Jobs,
@@ -33,9 +34,33 @@ struct Helper {
     spills: Arc<Spills>,
 }
 
-/// Serves standard input and output. `token` marks the processes that it starts.
-pub fn run(project: PathBuf, token: String) -> io::Result<()> {
+/// Serves standard input and output, or if `duplex` a socket at standard input alone.
+pub fn run(duplex: bool) -> io::Result<()> {
     crate::hide_memory();
+    let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut output =
+        if duplex { input.try_clone()? } else { io::stdout().as_fd().try_clone_to_owned()?.into() };
+    let hello = wire::read_frame(&input)?;
+    let (version, hello) = postcard::take_from_bytes::<&str>(&hello).map_err(io::Error::other)?;
+    if version != wire::VERSION {
+        return Err(io::Error::other(format!(
+            "this is hames {}, and its client is {version}; install the same version at both ends",
+            wire::VERSION
+        )));
+    }
+    let Hello { project, token, confinement, registry, self_test } =
+        postcard::from_bytes(hello).map_err(io::Error::other)?;
+    // While there is still only one thread.
+    confinement.map_or(Ok(()), |confinement| confinement.apply())?;
+    if let Some((allowed, denied)) = self_test {
+        fs::write(allowed, "")?;
+        if fs::write(denied, "").is_ok() {
+            return Err(io::Error::other("it let a forbidden write through"));
+        }
+        return output.write_all(&wire::framed(&wire::READY));
+    }
+    registry.into_iter().for_each(|(real, private)| registry::mirror(&real, &private));
+    output.write_all(&wire::framed(&wire::READY))?;
     #[cfg(target_os = "linux")]
     {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -47,7 +72,7 @@ pub fn run(project: PathBuf, token: String) -> io::Result<()> {
     let helper =
         Arc::new(Helper { jobs: Jobs::new(token, spills.clone()), changes: Changes::new(project), spills });
     let served = runtime.block_on(async {
-        let served = serve(&helper).await;
+        let served = serve(&helper, input, output).await;
         helper.jobs.end_all().await;
         served
     });
@@ -58,12 +83,11 @@ pub fn run(project: PathBuf, token: String) -> io::Result<()> {
     served
 }
 
-async fn serve(helper: &Arc<Helper>) -> io::Result<()> {
-    let mut requests = FramedRead::new(
-        pipe::Receiver::from_owned_fd(io::stdin().as_fd().try_clone_to_owned()?)?,
-        wire::codec(),
-    );
-    let answers = wire::sender(pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?);
+async fn serve(helper: &Arc<Helper>, input: File, output: File) -> io::Result<()> {
+    // Unchecked, as they may be sockets, which behave alike.
+    [&input, &output].into_iter().try_for_each(|end| rustix::io::ioctl_fionbio(end, true))?;
+    let mut requests = FramedRead::new(pipe::Receiver::from_file_unchecked(input)?, wire::codec());
+    let answers = wire::sender(pipe::Sender::from_file_unchecked(output)?);
     let (mut child, mut terminate, mut hangup) =
         (signal(SignalKind::child())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
     loop {

@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hames_protocol::{ChangedFiles, Hash, Job};
+use hames_protocol::{ChangedFiles, Effects, Hash, Job, Rule};
 use serde::{Deserialize, Serialize};
 
 use crate::Clip;
@@ -13,8 +14,46 @@ pub const MAX_FILE_BYTES: u64 = 32 << 20;
 /// Files and processes. Tools reach them in no other way. All paths are absolute.
 #[async_trait]
 pub trait Env: Send + Sync {
-    /// What protects the machine from commands, if anything does.
-    fn sandbox(&self) -> Option<&str>;
+    /// What stands between commands and this machine.
+    fn isolation(&self) -> Isolation;
+
+    /// The folder to work in, if that is not the session's own.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// This environment as one call has it: with what a person has allowed for the session, and for that call.
+    fn granting(&self, _lasting: &[Rule], _once: &[Rule]) -> Option<Arc<dyn Env>> {
+        None
+    }
+
+    /// The grants without which reading and writing these files would fail.
+    fn needs(&self, _effects: &Effects) -> Vec<Rule> {
+        Vec::new()
+    }
+
+    /// The grants that a job was started with, beyond the session's.
+    fn grants_of(&self, _job: u32) -> Vec<Rule> {
+        Vec::new()
+    }
+
+    /// The grants whose lack would explain the errors in a command's output.
+    fn denials(&self, _command: &Command, _output: &str) -> Vec<Rule> {
+        Vec::new()
+    }
+
+    /// Waits for what commands do on the network.
+    async fn traffic(&self) -> Traffic {
+        std::future::pending().await
+    }
+
+    /// Answers the last [`Traffic::Wants`].
+    fn settle(&self, _allowed: bool) {}
+
+    /// Lets this machine reach a port of the environment's loopback, and returns the port to use.
+    async fn forward(&self, port: u16) -> Result<u16, EnvError> {
+        Ok(port)
+    }
 
     /// Follows `..` and symbolic links to the file that `path` means, whether or not it exists.
     async fn resolve(&self, path: &Path) -> Result<Resolved, EnvError>;
@@ -54,6 +93,28 @@ pub trait Env: Send + Sync {
 
     /// Ends all jobs, and returns those that were running.
     async fn close(&self) -> Vec<Job>;
+}
+
+/// What stands between commands and this machine.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Isolation {
+    /// Nothing.
+    None,
+    /// A sandbox that enforces grants, and is read-only in plan mode.
+    Sandbox,
+    /// They run elsewhere, with whatever rights they have there.
+    Remote,
+}
+
+/// News of the network.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Traffic {
+    /// A connection waits for this grant.
+    Wants(Rule),
+    /// A connection to this target was let through, or refused.
+    Tried(String, bool),
 }
 
 /// The file that a path means.

@@ -2,6 +2,7 @@
 
 mod env;
 mod model;
+mod policy;
 mod store;
 mod tool;
 
@@ -12,9 +13,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use env::*;
-use hames_protocol::{Actor, Budget, Effects, Effort, Event, Fragment, Item, Nanos, SessionId};
+use hames_protocol::{Budget, Effort, Event, Fragment, Hash, Item, Nanos, SessionId, Values};
 pub use model::*;
-use serde_json::Value;
+pub use policy::*;
 pub use store::*;
 pub use tool::*;
 
@@ -73,41 +74,14 @@ pub struct CompactRequest<'a> {
     pub room: u64,
 }
 
-/// Allows, asks about or denies a call. Of several policies, the strictest answer wins.
-#[async_trait]
-pub trait Policy: Send + Sync {
-    /// Judges one call. An error denies it.
-    async fn check(&self, call: &PolicyRequest<'_>) -> Result<Decision, String>;
-}
-
-/// A valid call that has not run yet.
-#[non_exhaustive]
-pub struct PolicyRequest<'a> {
-    /// The tool that would run.
-    pub tool: &'a str,
-    /// Its arguments.
-    pub arguments: &'a Value,
-    /// What it would do.
-    pub effects: &'a Effects,
-    /// On whose word it is made.
-    pub caller: Actor,
-}
-
-/// A policy's answer.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Decision {
-    /// No objection.
-    Allow,
-    /// A person must approve, for this reason.
-    Ask(String),
-    /// It must not run, for this reason.
-    Deny(String),
-}
-
 /// Watches events. It is called as they are logged, so it must hand slow work to a task of its own.
+#[async_trait]
 pub trait Observer: Send + Sync {
     /// `event` is now in the log.
     fn observe(&self, session: &SessionId, event: &Event);
+
+    /// The session is closing, and the process may end: this is the time to finish that work.
+    async fn flush(&self) {}
 }
 
 /// The caps on a session's work.
@@ -119,6 +93,8 @@ pub struct Limits {
     pub time: Duration,
     /// Money and tokens over the session's life.
     pub budget: Budget,
+    /// What no budget may exceed, not even one that the session had before.
+    pub ceiling: Budget,
     /// How tokens count against that.
     pub weights: Weights,
     /// Money in one day, over all sessions of the store.
@@ -175,6 +151,12 @@ pub struct Parts {
     pub observers: Vec<Arc<dyn Observer>>,
     /// What must not reach the log or the model.
     pub secrets: Secrets,
+    /// This installation's secret, with which a person's approvals are sealed.
+    pub secret_seal: Hash,
+    /// Commands that must succeed before any task counts as done.
+    pub checks: Vec<String>,
+    /// Values to put in the log when the session opens, such as settings that it is to keep.
+    pub kept: Values,
     /// The caps.
     pub limits: Limits,
     /// Nobody is there to approve.

@@ -47,6 +47,9 @@ impl Credential {
         data_folder: &Path,
     ) -> Result<Self, String> {
         let names = settings.key_env.as_ref().map_or(&[][..], |names| names.as_slice());
+        if !names.iter().all(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')) {
+            return Err("`key_env` takes the name of a variable, and not the key itself".into());
+        }
         let set = names.iter().find_map(|name| Some((name, variable(variables, name)?)));
         let run = |command: &str, place: &str| (Source::Command(command.into()), place.to_owned(), true);
         let (source, place, is_token) = match (&settings.key_command, set) {
@@ -100,7 +103,7 @@ impl Credential {
     /// What to do when the provider refuses it.
     pub fn remedy(&self) -> String {
         match self.source {
-            Source::Nothing => format!("no key was sent, so set {}", self.place),
+            Source::Nothing => format!("set {}, or check the headers that carry the key", self.place),
             _ => format!("check the key from {}", self.place),
         }
     }

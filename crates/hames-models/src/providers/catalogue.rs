@@ -40,7 +40,7 @@ const PROVIDERS: &[(&str, &str)] = &[
 const RESOLD: &[(&str, &str)] =
     &[("anthropic", "anthropic"), ("google", "google"), ("openai", "openai"), ("xai", "x-ai")];
 
-/// The built-in catalogue, or the user's refreshed copy if that is newer.
+/// The user's refreshed copy if that is newer, and behind it the built-in one.
 pub struct Catalogue(Cow<'static, str>);
 
 impl Catalogue {
@@ -56,7 +56,9 @@ impl Catalogue {
     pub fn open(data_folder: &Path) -> Self {
         let built_in = Self(BUILT_IN.into());
         let refreshed = fs::read_to_string(Self::path(data_folder)).ok().map(|text| Self(text.into()));
-        refreshed.filter(|refreshed| refreshed.date() >= built_in.date()).unwrap_or(built_in)
+        refreshed
+            .filter(|refreshed| refreshed.date() >= built_in.date())
+            .map_or(built_in, |refreshed| Self(refreshed.0 + BUILT_IN))
     }
 
     /// The day on which it was made.
@@ -64,7 +66,7 @@ impl Catalogue {
         self.0.strip_prefix("# ").and_then(|rest| rest.get(..10)).unwrap_or_default()
     }
 
-    /// Every model's `provider/name`.
+    /// Every model's `provider/name`, some of them twice.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.lines().filter_map(|line| Some(line.split_once('\t')?.0))
     }

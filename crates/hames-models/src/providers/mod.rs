@@ -33,6 +33,11 @@ const ENDPOINT_KEY: &str = "HAMES_API_KEY";
 static PRESETS: LazyLock<Map<String, Value>> =
     LazyLock::new(|| toml::from_str(include_str!("presets.toml")).unwrap_or_default());
 
+/// Whether a provider is built in.
+pub fn is_preset(provider: &str) -> bool {
+    PRESETS.contains_key(provider)
+}
+
 /// All that is known of providers and models, for one client.
 pub struct Providers<'a> {
     /// The client's environment.
@@ -58,6 +63,21 @@ pub struct Choice {
 }
 
 impl Providers<'_> {
+    /// Fails for a provider of the user's that is neither built in nor has an address, which is most likely a slip.
+    pub fn check(&self) -> Result<(), String> {
+        let Some((name, _)) =
+            self.providers.iter().find(|(name, settings)| settings.base_url.is_none() && !is_preset(name))
+        else {
+            return Ok(());
+        };
+        let near =
+            nearest(name, PRESETS.keys().map(String::as_str)).map(|near| format!("; did you mean `{near}`?"));
+        Err(format!(
+            "`providers.{name}` is not built in, and so needs a `base_url`{}",
+            near.unwrap_or_default()
+        ))
+    }
+
     /// The providers' names, built in and configured.
     pub fn names(&self) -> Vec<&str> {
         let built_in =

@@ -179,6 +179,18 @@ impl Settings {
         serde_json::to_value(self).unwrap_or_default()
     }
 
+    /// The words of headers that hold a credential as it stands.
+    pub fn secret_words(&self) -> impl Iterator<Item = &str> {
+        let is_secret = |name: &str| {
+            ["auth", "key", "token", "secret", "cookie"].iter().any(|sign| name.to_lowercase().contains(sign))
+        };
+        self.headers
+            .iter()
+            .flatten()
+            .filter(move |(name, value)| is_secret(name) && !value.contains('{'))
+            .flat_map(|(_, value)| value.split_whitespace())
+    }
+
     /// The variables that hold a key, or headers that may.
     pub fn secret_variables(&self) -> impl Iterator<Item = &str> {
         let in_headers = self

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use hames::protocol::ledger::Grouping;
 
+use super::policy::{PolicyArgs, TrustArgs};
+use super::sandbox::SandboxArgs;
+
 /// A coding agent that survives crashes without repeating a side effect
 #[derive(Parser)]
 #[command(name = "hames", version, max_term_width = 110, after_help = "Start with: hames exec \"your task\"")]
@@ -29,8 +32,19 @@ pub enum Command {
     Login(LoginArgs),
     /// Check the configuration, the machine, and that the model answers and calls tools
     Doctor(Box<DoctorArgs>),
-    #[command(name = hames::HELPER_COMMAND, hide = true)]
-    Helper { project: PathBuf, token: String },
+    /// Say what the sandbox enforces, or try a command in it
+    Sandbox(Box<SandboxArgs>),
+    /// Explain a decision, list the rules, or measure a reviewer model
+    Policy(Box<PolicyArgs>),
+    /// Let this project's .hames/config.toml, as it is now, do more than narrow
+    Trust(TrustArgs),
+    #[command(name = hames_env::HELPER_COMMAND, hide = true)]
+    Helper {
+        #[arg(long)]
+        duplex: bool,
+    },
+    #[command(name = hames_env::OUTER_COMMAND, hide = true)]
+    Outer,
 }
 
 #[derive(Args)]
@@ -58,6 +72,9 @@ pub struct ExecArgs {
     /// Name a new session for `hames cost --by label:NAME`; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     pub label: Vec<(String, String)>,
+    /// Let your browser reach this port of the sandbox; may be repeated
+    #[arg(long, value_name = "PORT")]
+    pub forward: Vec<u16>,
     #[command(flatten)]
     pub agent: AgentArgs,
     #[command(flatten)]
@@ -77,12 +94,8 @@ pub struct AgentArgs {
     #[arg(long, value_parser = ["chat", "responses", "messages", "gemini", "ollama"])]
     pub api: Option<String>,
     /// The model's window
-    #[arg(long, value_name = "TOKENS")]
+    #[arg(long, value_name = "TOKENS", value_parser = tokens)]
     pub context_window: Option<u64>,
-    /// plan only reads; ask confirms each change; auto asks to write outside the project; full never asks.
-    /// In exec, what would ask is denied [default: auto]
-    #[arg(long, value_parser = ["plan", "ask", "auto", "full"])]
-    pub mode: Option<String>,
     /// How hard the model should think [default: as its provider decides]
     #[arg(long, value_parser = ["none", "low", "medium", "high", "max"])]
     pub effort: Option<String>,
@@ -93,7 +106,7 @@ pub struct AgentArgs {
     #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
     pub budget_usd: Option<f64>,
     /// Send no request that could take the session's tokens past this
-    #[arg(long, value_name = "TOKENS")]
+    #[arg(long, value_name = "TOKENS", value_parser = tokens)]
     pub budget_tokens: Option<u64>,
     /// Stop after this many model requests [default: 1000]
     #[arg(long, value_name = "N")]
@@ -101,9 +114,26 @@ pub struct AgentArgs {
     /// Stop after this long: seconds, or such as 45m or 1h30m [default: 8h]
     #[arg(long, value_name = "TIME")]
     pub max_time: Option<String>,
+    #[command(flatten)]
+    pub rights: RightsArgs,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Permissions")]
+pub struct RightsArgs {
+    /// plan only reads; ask confirms each change; auto asks to leave the sandbox; full has no sandbox.
+    /// In exec, what would ask is denied [default: auto]
+    #[arg(long, value_parser = ["plan", "ask", "auto", "full"])]
+    pub mode: Option<String>,
     /// Let the agent write in this folder too; may be repeated
     #[arg(long, value_name = "DIR")]
     pub add_dir: Vec<PathBuf>,
+    /// Allow such as 'host(*.npmjs.org)' or 'write(~/notes)' for this run; may be repeated
+    #[arg(long, value_name = "RULE")]
+    pub allow: Vec<String>,
+    /// Deny such as 'command(git push)' or 'read(.env)' for this run; may be repeated
+    #[arg(long, value_name = "RULE")]
+    pub deny: Vec<String>,
 }
 
 #[derive(Args)]
@@ -118,6 +148,15 @@ pub struct ConfigArgs {
     /// Set a configuration key, after all else; may be repeated
     #[arg(long, value_name = "KEY=VALUE", global = true)]
     pub set: Vec<String>,
+    /// A ceiling that nothing else can widen, beside the system's; may be repeated
+    #[arg(long, value_name = "FILE", global = true)]
+    pub policy: Vec<PathBuf>,
+    /// Apply all of the project's .hames/config.toml in this run
+    #[arg(long, global = true)]
+    pub trust_project: bool,
+    /// Load no configuration, saved rules or instructions from your home or the project
+    #[arg(long, global = true, conflicts_with = "trust_project")]
+    pub bare: bool,
 }
 
 #[derive(Args)]
@@ -285,6 +324,10 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=')
         .map(|(name, value)| (name.into(), value.into()))
         .ok_or("expected NAME=VALUE, such as team=billing")
+}
+
+fn tokens(text: &str) -> Result<u64, &'static str> {
+    text.parse().map_err(|_| "expected a whole number in digits, such as 55000")
 }
 
 /// Checked here, as JSON would turn infinity into no cap at all.

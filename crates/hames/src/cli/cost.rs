@@ -13,7 +13,10 @@ const MAX_BREAKS_SHOWN: usize = 20;
 pub async fn run(args: CostArgs) -> Result<(), Failure> {
     let setup = host::setup(&args.config, &AgentArgs::default())?;
     let runtime = host::runtime(&setup)?;
-    let reprice = args.reprice.map(|model| runtime.prices(&setup, &model)).transpose()?;
+    let reprice = args.reprice.as_ref().map(|model| runtime.prices(&setup, model)).transpose()?;
+    args.reprice
+        .iter()
+        .for_each(|model| progress(&format!("hames: these are the same tokens at the prices of {model}")));
     let store = runtime.store(&setup)?;
     let client = &*runtime.connect(store);
     let session = match args.session {

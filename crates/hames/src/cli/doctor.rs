@@ -2,23 +2,21 @@
 
 use std::fs;
 
-use hames::protocol::methods::*;
 use hames::protocol::{ModelProfile, Outcome};
 use hames_models::Catalogue;
 
 use super::args::DoctorArgs;
 use super::output::print;
-use super::{Failure, exec, host};
-
-const WORD: &str = "marigold";
+use super::{Failure, aside, exec, host};
 
 pub async fn run(args: DoctorArgs) -> Result<(), Failure> {
     let setup = host::setup(&args.config, &args.agent)?;
     let (place, runtime) = (host::host(&setup)?, host::runtime(&setup)?);
     let line = |mark: &str, what: &str, text: &str| print(&format!("{mark:<5}{what:<15}{text}"));
-    let failed = |what: &str, failure: Failure| line("FAIL", what, "").err().unwrap_or(failure);
+    let failed =
+        |what: &str, failure: Failure| line("FAIL", what, "for the reason below").err().unwrap_or(failure);
 
-    let store = runtime.store(&setup).map_err(|error| failed("configuration", error.into()))?;
+    runtime.store(&setup).map_err(|error| failed("configuration", error.into()))?;
     let file = place.config_file.display();
     line(
         "ok",
@@ -29,9 +27,8 @@ pub async fn run(args: DoctorArgs) -> Result<(), Failure> {
             format!("the defaults; {file} would change them")
         },
     )?;
-    let folder = place.data_folder.join("doctor");
-    let prepared =
-        fs::create_dir_all(folder.join(".git")).and_then(|()| fs::write(folder.join("word.txt"), WORD));
+    let prepared = fs::create_dir_all(&place.data_folder)
+        .and_then(|()| Ok(rustix::fs::access(&place.data_folder, rustix::fs::Access::WRITE_OK)?));
     prepared.map_err(|error| {
         failed(
             "data folder",
@@ -43,6 +40,13 @@ pub async fn run(args: DoctorArgs) -> Result<(), Failure> {
     })?;
     line("ok", "data folder", &place.data_folder.display().to_string())?;
     line("ok", "catalogue", &format!("as of {}", Catalogue::open(&place.data_folder).date()))?;
+
+    match runtime.sandbox(&setup).map_err(|error| failed("sandbox", error.into()))?.protection {
+        Some(protection) => {
+            line("ok", "sandbox", &format!("{:?}; `hames sandbox` says what it enforces", protection.backend))
+        }
+        None => line("note", "sandbox", "none on this machine is used"),
+    }?;
 
     let (model, key) = runtime.model(&setup).map_err(|error| failed("model", error.into()))?;
     let ModelProfile { api, base_url, context_window, prices, .. } = &model;
@@ -64,27 +68,15 @@ pub async fn run(args: DoctorArgs) -> Result<(), Failure> {
         return Ok(());
     }
 
-    // A session like any other, so that it is logged and counts against the daily cap.
-    let mut setup = Setup { folder, entry: "doctor".into(), ..setup };
-    for (key, value) in [
-        ("mode", "plan".into()),
-        ("max_steps", 4.into()),
-        ("fallback", serde_json::json!([])),
-        ("parts.model.retries", 0.into()),
-    ] {
-        setup.settings.push(Setting { key: key.into(), value, source: "hames doctor".into() });
-    }
-    let client = &*runtime.connect(store);
-    let session = client.call(CreateParams { setup }).await?.session;
-    let content =
-        vec![InputContent::Text { text: "Read the file word.txt, and tell me the word in it.".into() }];
-    client.call(StartParams { session: session.clone(), content, options: Default::default() }).await?;
-    let ended = client.call(WaitParams { session: session.clone() }).await?;
-    client.call(CloseParams { session: session.clone() }).await?;
+    let settings =
+        [("max_steps", 4.into()), ("fallback", serde_json::json!([])), ("parts.model.retries", 0.into())];
+    let (session, ended) =
+        aside::turn(setup, "doctor", &settings, "Read the file word.txt, and tell me the word in it.")
+            .await?;
     if let Some(failure) = exec::failure(&ended).filter(|_| ended.outcome == Outcome::Provider) {
         return Err(failed("reply", failure));
     }
-    if !ended.answer.to_lowercase().contains(WORD) {
+    if !ended.answer.to_lowercase().contains(aside::WORD) {
         let message = format!(
             "the model did not read a file and report it; it may be served without a template for tools, or be too weak. \
              `hames sessions show {session}` shows what it did"

@@ -17,6 +17,7 @@ use super::piped::{Piped, SILENCE};
 use super::report::Report;
 use super::{Failure, exit, host};
 
+const GO_ON: &str = "Continue.";
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 pub async fn run(args: ExecArgs) -> Result<(), Failure> {
@@ -32,7 +33,7 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
     let runtime = host::runtime(&setup)?;
     let store = runtime.store(&setup)?;
     let client = &*runtime.connect(store);
-    let options = TurnOptions {
+    let mut options = TurnOptions {
         output_schema: args.output_schema.as_deref().map(schema).transpose()?,
         verify: args.verify.clone(),
         compact: None,
@@ -63,6 +64,17 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
     let mut piped = Piped::open(args.prompt.as_deref() == Some("-"));
     let started = async {
         let texts = prompt(args.prompt, resumes, &mut piped, report).await?;
+        if let Some(unfinished) = opened.unfinished.clone().filter(|_| texts == [GO_ON]) {
+            if let (None, Some(check)) = (&options.verify, &unfinished.verify) {
+                report.notice(&format!("the task keeps its check: {check}"));
+            }
+            (options.verify, options.output_schema) =
+                (options.verify.or(unfinished.verify), options.output_schema.or(unfinished.output_schema));
+        }
+        for port in args.forward {
+            let local = client.call(ForwardParams { session: session.clone(), port }).await?;
+            report.notice(&format!("port {port} of the sandbox is at http://127.0.0.1:{local}"));
+        }
         let content = texts.into_iter().map(|text| InputContent::Text { text }).chain(images).collect();
         Ok(client.call(StartParams { session: session.clone(), content, options }).await?)
     };
@@ -171,7 +183,7 @@ async fn prompt(
         (true, false) => {
             Err(Failure::usage("there is no task; give one, as in: hames exec \"fix the failing test\""))
         }
-        (true, true) => Ok(vec!["Continue.".into()]),
+        (true, true) => Ok(vec![GO_ON.into()]),
         _ => Ok(texts),
     }
 }
@@ -209,10 +221,10 @@ fn schema(path: &Path) -> Result<serde_json::Value, Failure> {
     AnswerSchema::new(schema.clone()).map(|_| schema).map_err(wrong)
 }
 
-struct Signals([(SignalKind, Signal); 3]);
+pub struct Signals([(SignalKind, Signal); 3]);
 
 impl Signals {
-    fn listen() -> io::Result<Self> {
+    pub fn listen() -> io::Result<Self> {
         let listen = |kind| signal(kind).map(|signal| (kind, signal));
         Ok(Self([
             listen(SignalKind::interrupt())?,
@@ -221,7 +233,7 @@ impl Signals {
         ]))
     }
 
-    async fn next(&mut self) -> Failure {
+    pub async fn next(&mut self) -> Failure {
         let arrived = std::future::poll_fn(|context| {
             let kind = self
                 .0

@@ -47,6 +47,7 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         Failure::usage(format!("cannot work in {}: {error}; name a folder with -C", folder.display()))
     })?;
     let added = agent
+        .rights
         .add_dir
         .iter()
         .map(|path| Ok(absolute(path)?.display().to_string()))
@@ -56,13 +57,15 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         ("--base-url", "base_url", json!(agent.base_url)),
         ("--api", "api", json!(agent.api)),
         ("--context-window", "context_window", json!(agent.context_window)),
-        ("--mode", "mode", json!(agent.mode)),
+        ("--mode", "mode", json!(agent.rights.mode)),
         ("--effort", "effort", json!(agent.effort)),
         ("--fallback", "fallback", json!(Some(&agent.fallback).filter(|models| !models.is_empty()))),
         ("--budget-usd", "budget_usd", json!(agent.budget_usd)),
         ("--budget-tokens", "budget_tokens", json!(agent.budget_tokens)),
         ("--max-steps", "max_steps", json!(agent.max_steps)),
         ("--max-time", "max_time", json!(agent.max_time)),
+        ("--allow", "permissions.allow", json!(agent.rights.allow)),
+        ("--deny", "permissions.deny", json!(agent.rights.deny)),
         ("--add-dir", "add_dirs", json!(Some(added).filter(|added| !added.is_empty()))),
     ];
     let flags = flags
@@ -74,7 +77,19 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
         .collect();
     let config_files = config.config.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
-    Ok(Setup { folder, env, config_files, settings, headless: true, ..Setup::default() })
+    let policy_files = config.policy.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
+    let (trust_project, bare) = (config.trust_project, config.bare);
+    Ok(Setup {
+        folder,
+        env,
+        config_files,
+        settings,
+        policy_files,
+        trust_project,
+        bare,
+        headless: true,
+        ..Setup::default()
+    })
 }
 
 /// A value is TOML where it can be read as such, and otherwise text, so that text needs no quotes.

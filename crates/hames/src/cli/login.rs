@@ -36,10 +36,13 @@ pub fn run(LoginArgs { provider, remove, config }: &LoginArgs) -> Result<(), Fai
     }
     let key = read_key(provider).map_err(|error| Failure::usage(format!("cannot read the key: {error}")))?;
     let key = key.trim();
-    if key.is_empty() || key.len() as u64 >= MAX_KEY_BYTES || !key.bytes().all(|byte| byte.is_ascii_graphic())
+    if key.is_empty()
+        || key.len() as u64 >= MAX_KEY_BYTES
+        || !key.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"')
+        || key.contains("_KEY=")
     {
         return Err(Failure::usage(
-            "that is not a key: a key is one word of ASCII characters; copy it again",
+            "that is not a key: a key is one word of ASCII characters, without quotes or a variable's name; copy it again",
         ));
     }
     files.set(provider, key).map_err(failed)?;

@@ -1,6 +1,7 @@
 //! The command line. Each command is a client of the method table.
 
 mod args;
+mod aside;
 mod cost;
 mod doctor;
 mod exec;
@@ -9,7 +10,9 @@ mod login;
 mod models;
 mod output;
 mod piped;
+mod policy;
 mod report;
+mod sandbox;
 mod sessions;
 mod transcript;
 mod upkeep;
@@ -59,7 +62,11 @@ impl From<RpcError> for Failure {
 
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Helper { project, token } => hames_env::helper::run(project, token).map_err(Failure::failed),
+        Command::Helper { duplex } => hames_env::helper::run(duplex).map_err(Failure::failed),
+        Command::Outer => hames_env::run_outer().map_err(Failure::failed),
+        Command::Sandbox(args) => block_on(sandbox::run(*args)),
+        Command::Policy(args) => block_on(policy::run(*args)),
+        Command::Trust(args) => policy::trust(&args),
         Command::Exec(args) => block_on(exec::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),
@@ -69,7 +76,9 @@ pub fn main() -> ExitCode {
     };
     ExitCode::from(result.map_or_else(
         |Failure { code, message }| {
-            output::progress(&format!("hames: {message}"));
+            if !message.is_empty() {
+                output::progress(&format!("hames: {message}"));
+            }
             code
         },
         |()| exit::DONE,

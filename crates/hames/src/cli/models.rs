@@ -13,7 +13,7 @@ pub async fn run(args: ModelsArgs) -> Result<(), Failure> {
     if let Some(source) = &args.refresh {
         let count = Catalogue::refresh(source, &data_folder, &setup.env).await;
         let count = count.map_err(|why| Failure::failed(format!("{why}. The catalogue is unchanged")))?;
-        return print(&format!("the catalogue now has {count} models"));
+        return print(&format!("refreshed {count} models"));
     }
     if args.words.is_empty() {
         let providers = runtime.providers(&setup)?;

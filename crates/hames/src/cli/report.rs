@@ -125,6 +125,13 @@ impl Report {
                 list.push(Mention { call: *call, what, result: Content::join(&result.content) });
             }
         }
+        if let Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: false })) = &payload {
+            self.account.denials.push(Mention {
+                call: *call,
+                what: format!("network {target}"),
+                result: "Refused by the sandbox's proxy.".into(),
+            });
+        }
         let lines = payload.map(|payload| self.transcript.lines(&payload)).unwrap_or_default();
         if self.json {
             // If stdout fails, so will the last line, and that is reported.

@@ -14,6 +14,10 @@ use super::Table;
 const MAX_BYTES: u64 = 1 << 20;
 
 pub fn apply(path: &Path, table: &mut Table) -> Result<(), String> {
+    parse(path, &read(path)?, table)
+}
+
+pub fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot read the configuration {}: {error}", path.display()))? as u64
@@ -22,16 +26,18 @@ pub fn apply(path: &Path, table: &mut Table) -> Result<(), String> {
         return Err(format!("{} is larger than 1 MB, so it is hardly a configuration file", path.display()));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+        return Err(format!("{}:{line}: this is not UTF-8; save the file as UTF-8", path.display()));
+    }
+    Ok(text.into_owned())
+}
+
+pub fn parse(path: &Path, text: &str, table: &mut Table) -> Result<(), String> {
     let lines: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
     let place = |offset: usize| {
         format!("{}:{}", path.display(), lines.partition_point(|newline| *newline < offset) + 1)
     };
-    if malformed {
-        return Err(format!(
-            "{}: this is not UTF-8; save the file as UTF-8",
-            place(text.find('\u{fffd}').unwrap_or(0))
-        ));
-    }
     // The parser's own message would quote the line, which may hold a secret.
     let wrong = |error: toml::de::Error| {
         format!(
@@ -40,7 +46,7 @@ pub fn apply(path: &Path, table: &mut Table) -> Result<(), String> {
             error.message().trim_end()
         )
     };
-    let mut tables = vec![(String::new(), DeTable::parse(&text).map_err(wrong)?.into_inner())];
+    let mut tables = vec![(String::new(), DeTable::parse(text).map_err(wrong)?.into_inner())];
     while let Some((prefix, fields)) = tables.pop() {
         for (name, value) in fields {
             let key = super::joined(&prefix, name.get_ref());

@@ -1,21 +1,23 @@
 //! Configuration: layers of dotted keys, each of which remembers where it was set.
 
 mod file;
+mod layers;
+mod managed;
+mod permissions;
+mod project;
 mod rows;
 mod settings;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use hames_kernel::nearest;
-use hames_protocol::ModelProfile;
-use hames_protocol::methods::Setup;
+pub use managed::Managed;
+pub use permissions::{Effect, Written, absolute};
+pub use project::Project;
 pub use rows::Row;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 pub use settings::Settings;
-
-const VARIABLES: &[(&str, &str)] = &[("HAMES_MODEL", "model"), ("HAMES_BASE_URL", "base_url")];
 
 #[derive(Clone, Debug)]
 struct Entry {
@@ -24,55 +26,33 @@ struct Entry {
     origin: String,
 }
 
-/// Keys and their values. A later layer's key takes the place of an earlier one's.
+/// Keys and their values. A later layer's key takes the place of an earlier one's, but lists of rules add up.
 #[derive(Clone, Debug, Default)]
-pub struct Table(BTreeMap<String, Entry>);
+pub struct Table(BTreeMap<String, Entry>, Vec<(Effect, Entry)>);
 
 impl Table {
-    /// Applies the layers in order. `logged` ranks above the user's defaults and below what this run names.
-    pub fn load(user_file: &Path, logged: Option<&ModelProfile>, setup: &Setup) -> Result<Self, String> {
-        let (mut table, mut run) = (Self::default(), Self::default());
-        if user_file.exists() {
-            file::apply(user_file, &mut table)?;
-        }
-        setup.config_files.iter().try_for_each(|path| file::apply(path, &mut run))?;
-        for (name, key) in VARIABLES {
-            let value = setup.env.get(*name).filter(|value| !value.is_empty());
-            value.into_iter().for_each(|value| run.set(key, value.as_str().into(), name));
-        }
-        for setting in &setup.settings {
-            // As in TOML, quotes keep the dots of a name.
-            let pieces = setting.key.split('"').enumerate();
-            let key = pieces.fold(
-                String::new(),
-                |key, (at, piece)| if at % 2 == 1 { joined(&key, piece) } else { key + piece },
-            );
-            run.set(&key, setting.value.clone(), &setting.source);
-        }
-        logged.into_iter().for_each(|logged| table.resume(logged, &run));
-        table.0.extend(run.0);
-        Ok(table)
+    fn extend(&mut self, later: Self) {
+        self.0.extend(later.0);
+        self.1.extend(later.1);
     }
 
-    /// Puts a session's model in place of the user's default one, unless `run` moves it to a provider.
-    fn resume(&mut self, logged: &ModelProfile, run: &Self) {
-        let (name, wanted) = (logged.name(), run.0.get("model").and_then(|entry| entry.value.as_str()));
-        let is_same = wanted.is_none_or(|wanted| wanted == name);
-        if !is_same && (!logged.provider.is_empty() || wanted.is_some_and(|wanted| wanted.contains('/'))) {
-            return;
-        }
-        let by_address = logged.provider.is_empty();
-        let kept = [
-            ("model", json!(if run.0.contains_key("base_url") { &logged.model } else { &name })),
-            ("api", json!(serde_json::from_value::<hames_models::Api>(json!(logged.api)).ok())),
-            ("base_url", json!(by_address.then_some(&logged.base_url))),
-            // A window belongs to its model.
-            ("context_window", json!(logged.context_window.filter(|_| is_same))),
-        ];
-        kept.into_iter().for_each(|(key, value)| self.set(key, value, "the session's log"));
+    fn text(&self, key: &str) -> Option<&str> {
+        self.0.get(key)?.value.as_str()
+    }
+
+    /// The texts of the keys that end so.
+    pub fn texts_of(&self, ending: &str) -> Vec<String> {
+        self.0
+            .keys()
+            .filter(|key| key.ends_with(ending))
+            .filter_map(|key| self.text(key).map(String::from))
+            .collect()
     }
 
     fn set(&mut self, key: &str, value: Value, origin: &str) {
+        if let Some(effect) = Effect::of_key(key) {
+            return self.1.push((effect, Entry { value, origin: origin.into() }));
+        }
         match value {
             Value::Object(fields) if !fields.is_empty() => fields
                 .into_iter()
@@ -93,6 +73,12 @@ impl Table {
             };
             let key = key.replace(DOT, ".");
             let Some(names) = problem.strip_prefix("unknown field ") else {
+                // Its text could be a key.
+                let is_secret = key.contains("header") || key.contains("key_");
+                let problem = problem
+                    .rsplit_once(", expected ")
+                    .filter(|_| is_secret)
+                    .map_or(problem.clone(), |(_, wanted)| format!("expected {wanted}"));
                 return format!("{origin}: `{prefix}{key}`: {problem}");
             };
             let names: Vec<_> = names.split('`').skip(1).step_by(2).collect();

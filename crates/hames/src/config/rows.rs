@@ -14,7 +14,7 @@ pub struct Row {
     pub(crate) implementation: String,
     /// Where `use` was set.
     pub(crate) origin: String,
-    pub(crate) enabled: bool,
+    pub(crate) enabled: Option<bool>,
     pub(crate) exposure: Option<Exposure>,
     settings: Table,
 }
@@ -53,7 +53,7 @@ impl Row {
             id: id.into(),
             implementation: implementation.into(),
             origin: "the built-in defaults".into(),
-            enabled: true,
+            enabled: None,
             exposure: None,
             settings: Table::default(),
         };
@@ -96,7 +96,7 @@ impl Row {
             if let Some((implementation, entry)) = common.r#use.zip(row.settings.0.get("use").cloned()) {
                 (row.implementation, row.origin) = (implementation, entry.origin);
             }
-            (row.enabled, row.exposure) = (common.enabled.unwrap_or(true), common.exposure);
+            (row.enabled, row.exposure) = (common.enabled, common.exposure);
             row.settings.0.retain(|key, _| {
                 !(matches!(key.as_str(), "use" | "enabled")
                     || (key == "exposure" && row.id.starts_with("tool.")))

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::Table;
 
-const DEFAULT_STEPS: u64 = 1_000;
+pub const DEFAULT_STEPS: u64 = 1_000;
 const DEFAULT_TIME: Duration = Duration::from_secs(8 * 3_600);
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
@@ -24,7 +24,7 @@ pub struct Settings {
     pub api: Option<hames_models::Api>,
     pub base_url: Option<String>,
     pub context_window: Option<NonZeroU64>,
-    pub mode: Mode,
+    pub mode: Option<Mode>,
     max_steps: Option<NonZeroU64>,
     max_time: Option<Time>,
     budget_usd: Option<Amount>,
@@ -37,6 +37,18 @@ pub struct Settings {
     pub providers: BTreeMap<String, hames_models::Settings>,
     pub models: BTreeMap<String, hames_models::Settings>,
     pub add_dirs: Vec<PathBuf>,
+    pub retention_days: Option<NonZeroU64>,
+    /// The lists themselves are kept apart. This is here to name a misspelled one.
+    #[serde(rename = "permissions")]
+    _permissions: Lists,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Lists {
+    allow: (),
+    ask: (),
+    deny: (),
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -49,7 +61,7 @@ struct TokenWeights {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "f64")]
-struct Amount(f64);
+pub struct Amount(pub f64);
 
 impl TryFrom<f64> for Amount {
     type Error = &'static str;
@@ -65,7 +77,7 @@ impl TryFrom<f64> for Amount {
 
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(try_from = "Value")]
-struct Time(Duration);
+pub struct Time(pub Duration);
 
 impl TryFrom<Value> for Time {
     type Error = String;
@@ -109,6 +121,7 @@ impl Settings {
             steps: self.max_steps.map_or(DEFAULT_STEPS, NonZeroU64::get),
             time: self.max_time.map_or(DEFAULT_TIME, |time| time.0),
             budget: Budget { nanos: money(self.budget_usd), tokens: self.budget_tokens.map(NonZeroU64::get) },
+            ceiling: Budget::default(),
             weights: Weights {
                 uncached_input: weight(uncached_input),
                 cached_input: weight(cached_input),

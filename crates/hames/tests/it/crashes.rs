@@ -35,8 +35,9 @@ fn kill_during_a_call_leaves_no_child_and_reports_outcome_unknown() {
 #[test]
 fn a_call_runs_only_after_its_start_is_in_the_log() {
     let world = World::new();
-    let seen = world.result("shell", json!({"command": "tail -n 1 \"$HAMES_HOME\"/sessions/*/log.jsonl"}));
-    assert_has(&seen, &[r#""type":"tool.started""#]);
+    world.model.will([Answer::shell("tail -n 1 \"$HAMES_HOME\"/sessions/*/log.jsonl")]);
+    world.exec(&["--mode", "full", "go"]).ok();
+    assert_has(&world.model.last().results()[0], &[r#""type":"tool.started""#]);
 }
 
 #[test]
@@ -179,7 +180,7 @@ fn a_writer_whose_epoch_has_passed_is_refused() {
     let world = World::new();
     let take_over = "printf %020d 7 1<> \"$HAMES_HOME\"/sessions/*/lock";
     world.model.will([Answer::shell(take_over).and("shell", json!({"command": "touch later"}))]);
-    world.exec(&["go"]).fails(1, "another writer has taken over");
+    world.exec(&["--mode", "full", "go"]).fails(1, "another writer has taken over");
     assert!(!world.exists("later"));
 }
 

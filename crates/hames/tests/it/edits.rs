@@ -134,7 +134,7 @@ fn permission_is_judged_on_the_resolved_path_even_of_a_link_made_in_the_same_rep
         .and("shell", json!({"command": "ln -s ../outside fresh"}))
         .and("write", write("fresh/new"))]);
     assert_eq!(
-        results.iter().map(|result| result.contains("outside the project")).collect::<Vec<_>>(),
+        results.iter().map(|result| result.contains("which the sandbox does not give")).collect::<Vec<_>>(),
         [true, true, true, false, true]
     );
     assert_eq!((world.read("../outside/file").as_str(), world.exists("../outside/new")), ("old\n", false));

@@ -21,7 +21,7 @@ fn progress_goes_to_stderr_and_the_answer_alone_to_stdout() {
     assert_eq!(done.stdout, "It is 42.\n");
     assert_has(
         &done.stderr,
-        &["no sandbox", "Looking.\n• shell echo $((6*7)) | tee out\n  42\n", "changed: out", "200 tokens in"],
+        &["Looking.\n• shell echo $((6*7)) | tee out\n  42\n", "changed: out", "200 tokens in"],
     );
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -19,6 +20,9 @@ pub struct World {
     pub home: PathBuf,
     pub project: PathBuf,
     pub model: ScriptedModel,
+    /// Who runs the commands, if not the tester.
+    user: Option<u32>,
+    binary: String,
     _scratch: TempDir,
 }
 
@@ -31,18 +35,53 @@ pub struct Run {
 
 impl World {
     pub fn new() -> Self {
-        let scratch = tempfile::tempdir().unwrap();
+        Self::under(std::env::temp_dir())
+    }
+
+    pub fn under(folder: impl AsRef<Path>) -> Self {
+        let scratch = tempfile::tempdir_in(folder).unwrap();
         let root = scratch.path().canonicalize().unwrap();
         let (home, project) = (root.join("home"), root.join("project"));
         [&home, &project.join(".git"), &root.join("tmp")]
             .into_iter()
             .for_each(|folder| fs::create_dir_all(folder).unwrap());
-        Self { root, home, project, model: ScriptedModel::start().unwrap(), _scratch: scratch }
+        Self {
+            root,
+            home,
+            project,
+            model: ScriptedModel::start().unwrap(),
+            user: None,
+            binary: BINARY.into(),
+            _scratch: scratch,
+        }
+    }
+
+    /// If the tester is root, gives the world as it is now to another user, who then runs all commands.
+    pub fn leave_root(&mut self) {
+        if rustix::process::geteuid().is_root() {
+            self.binary = self.root.join("hames").display().to_string();
+            run(self.command("cp").args([BINARY, &self.binary])).ok();
+            run(self.command("chown").args(["-R", "65534:65534"]).arg(&self.root)).ok();
+            self.user = Some(65_534);
+        }
+    }
+
+    /// Runs a script in the project, outside the sandbox.
+    pub fn sh(&self, script: &str) -> String {
+        run(self.command("bash").args(["-ec", script])).ok().stdout
+    }
+
+    /// Whether the best sandbox here is one with mounts.
+    pub fn has_bubblewrap(&self) -> bool {
+        has("bubblewrap", run(&mut self.hames(&["sandbox", "--json"])).stdout.contains("bubblewrap"))
     }
 
     /// `program`, in the project, with nothing of the tester's environment but PATH.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
+        if let Some(user) = self.user {
+            command.uid(user).gid(user);
+        }
         command
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
@@ -55,7 +94,7 @@ impl World {
 
     /// The binary, with no model configured.
     pub fn hames(&self, args: &[&str]) -> Command {
-        let mut command = self.command(BINARY);
+        let mut command = self.command(&self.binary);
         command.args(args);
         command
     }
@@ -151,10 +190,22 @@ impl World {
             .collect()
     }
 
-    /// The process id that a command writes to this file.
+    /// The process whose id a command writes to this file, by its id outside the sandbox. 0 if it is gone.
     pub fn pid(&self, path: &str) -> u32 {
         until(path, || self.read(path).ends_with('\n'));
-        self.read(path).trim().parse().unwrap()
+        let inside = self.read(path).trim().to_owned();
+        if !cfg!(target_os = "linux") {
+            return inside.parse().unwrap();
+        }
+        let is_it = |pid: &String| {
+            let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+            status
+                .lines()
+                .any(|line| line.starts_with("NSpid") && line.split_whitespace().last() == Some(&inside))
+                && fs::read_link(format!("/proc/{pid}/cwd"))
+                    .is_ok_and(|folder| folder.starts_with(&self.root))
+        };
+        names(Path::new("/proc")).into_iter().find(is_it).and_then(|pid| pid.parse().ok()).unwrap_or(0)
     }
 }
 
@@ -249,7 +300,9 @@ pub fn signal(pid: u32, signal: Signal) {
 pub fn is_alive(pid: u32) -> bool {
     match fs::read_to_string(format!("/proc/{pid}/stat")) {
         Ok(stat) => !stat.contains(") Z "),
-        Err(_) => rustix::process::test_kill_process(Pid::from_raw(pid as i32).unwrap()).is_ok(),
+        Err(_) => {
+            Pid::from_raw(pid as i32).is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+        }
     }
 }
 
@@ -257,5 +310,34 @@ pub fn is_alive(pid: u32) -> bool {
 pub fn assert_has(text: &str, pieces: &[&str]) {
     for piece in pieces {
         assert!(text.contains(piece), "{piece:?} is not in:\n{text}");
+    }
+}
+
+/// Says so, past the test runner's capture, if a test cannot run on this machine.
+pub fn has(what: &str, is_there: bool) -> bool {
+    if !is_there {
+        let _ = writeln!(
+            std::io::stderr(),
+            "SKIPPED {}: this machine has no usable {what}",
+            std::thread::current().name().unwrap_or_default()
+        );
+    }
+    is_there
+}
+
+pub fn program(name: &str) -> Option<PathBuf> {
+    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+    let found = path.split(':').map(|folder| Path::new(folder).join(name)).find(|program| program.is_file());
+    has(name, found.is_some());
+    found
+}
+
+/// A process that ends with the test.
+pub struct Server(pub Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
     }
 }

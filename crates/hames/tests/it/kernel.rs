@@ -36,7 +36,11 @@ impl Open {
             all.into_iter().map(|(key, value)| Setting { key, value, source: "test".into() }).collect();
         let setup = Setup {
             folder: world.project.clone(),
-            env: [("PATH".into(), std::env::var("PATH").unwrap())].into(),
+            env: [
+                ("PATH".into(), std::env::var("PATH").unwrap()),
+                ("HOME".into(), world.root.display().to_string()),
+            ]
+            .into(),
             settings,
             ..Default::default()
         };
@@ -93,11 +97,33 @@ impl Open {
         }
     }
 
+    /// Waits for the next question, and answers it.
+    pub async fn reply(&self, allow: bool, lasting: Lasting, words: &str) -> ApprovalRequested {
+        loop {
+            let Some(Notification::Event { event, .. }) = self.client.notification().await else { continue };
+            match event.payload().unwrap() {
+                Some(Payload::ApprovalRequested(asked)) => {
+                    let answer = ApprovalAnswered {
+                        call: asked.call,
+                        allow,
+                        lasting,
+                        reason: words.into(),
+                        ..Default::default()
+                    };
+                    self.client.call(AnswerParams { session: self.session.clone(), answer }).await.unwrap();
+                    return asked;
+                }
+                Some(Payload::TurnEnded(ended)) => panic!("nothing was asked: {ended:?}"),
+                _ => {}
+            }
+        }
+    }
+
     async fn answer(&self, call: CallId, allow: bool) -> Result<(), RpcError> {
         self.client
             .call(AnswerParams {
                 session: self.session.clone(),
-                answer: ApprovalAnswered { call, allow, reason: "because".into() },
+                answer: ApprovalAnswered { call, allow, reason: "because".into(), ..Default::default() },
             })
             .await
     }
@@ -208,7 +234,11 @@ async fn an_interactive_job_lasts_across_turns() {
         json!({"command": "echo $$ > pid; read word; echo \"got-$word\"", "interactive": true}),
     )]);
     open.turn("start it").await;
-    world.model.will([Answer::call("job", json!({"id": world.pid("pid"), "input": "it\n", "wait": 60}))]);
+    until("the job's number", || world.read("pid").ends_with('\n'));
+    world.model.will([Answer::call(
+        "job",
+        json!({"id": world.read("pid").trim().parse::<u32>().unwrap(), "input": "it\n", "wait": 60}),
+    )]);
     open.turn("type").await;
     assert_has(&world.model.last().results()[1], &["got-it", "exit code 0"]);
     assert_eq!(world.session_ids().len(), 0);

@@ -278,14 +278,14 @@ fn the_catalogue_is_refreshed_on_request_and_a_resumed_session_keeps_its_request
     }});
     world.write("empty.json", "{}");
     run(&mut world.hames(&["models", "--refresh", "empty.json"])).fails(1, "The catalogue is unchanged");
-    assert!(listed("openai").as_array().unwrap().len() > 10);
     world.model.will([Answer::Raw(table.to_string())]);
     run(&mut world.hames(&["models", "--refresh", &world.model.url()])).ok();
     let prices = json!({"input": 3.0, "output": 15.0, "cache_write_long": 6.0, "tiers": [{"input": 6.0, "output": 22.5, "above": 200_000}]});
     assert_eq!(
-        listed("SONNET-5-5"),
+        listed("Anthropic/claude-SONNET-5-5"),
         json!([{"name": "anthropic/claude-sonnet-5-5", "context_window": 500_000, "max_output": null, "prices": prices}])
     );
+    assert!(listed("openai").as_array().unwrap().len() > 10);
     exec(&["--continue"]);
     assert_eq!(world.model.last().body["thinking"]["type"], "adaptive");
     let cost =

@@ -18,7 +18,10 @@ fn commands_get_no_provider_key_in_any_mode_and_other_secrets_are_masked() {
             ("COPY", KEY),
             ("GITHUB_TOKEN", TOKEN),
         ];
-        run(world.agent(&["--mode", mode, "go"]).envs(variables)).ok();
+        run(world
+            .agent(&["--mode", mode, "--set", "parts.env.pass_variables=['GITHUB_TOKEN']", "go"])
+            .envs(variables))
+        .ok();
         assert!(
             world.read("dump").contains(TOKEN)
                 && !world.read("dump").contains("API_KEY")

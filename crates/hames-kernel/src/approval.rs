@@ -1,0 +1,127 @@
+//! The gate's judgement of a call: the policies, then a reviewer, then a person.
+//!
+//! A person's answer is sealed with this installation's secret. A log may come from anyone, and an
+//! answer in it that was given elsewhere allows nothing here.
+
+use hames_protocol::*;
+
+use crate::gate::{Plan, guarded};
+use crate::parts::{Decision, Parts, PolicyRequest, Question};
+use crate::state::OpenCall;
+use crate::{Halt, State, Turn};
+
+/// Begins the result of a call that needed approval in a headless session.
+pub const NOBODY_THERE: &str = "Denied, as nobody is here to approve it";
+
+pub(crate) enum Verdict {
+    Run {
+        allowed_by: String,
+    },
+    Refuse(String),
+    /// A person has answered since the call was planned.
+    JudgeAgain,
+}
+
+pub(crate) fn seal(parts: &Parts, what: &impl serde::Serialize) -> Hash {
+    Hash::of(serde_json::to_vec(&(parts.secret_seal, what)).unwrap_or_default())
+}
+
+/// The rules that a person has added for this session.
+pub(crate) fn granted(parts: &Parts, state: &State) -> Vec<Rule> {
+    let own =
+        state.granted.iter().filter(|(rules, sealed)| seal(parts, &(rules, &state.cache_key)) == *sealed);
+    own.flat_map(|(rules, _)| rules.clone()).collect()
+}
+
+/// `effects` are the plan's, or those of a further grant that the running call turns out to need.
+pub(crate) async fn judge(
+    turn: &Turn,
+    open: &OpenCall,
+    plan: &Plan,
+    effects: &Effects,
+) -> Result<Verdict, Halt> {
+    let (id, parts) = (open.call.id, &turn.session.parts);
+    let is_running = open.started.as_ref().is_some_and(|started| started != effects);
+    let asked = open.asked.as_ref().filter(|asked| asked.effects == *effects);
+    if let Some(ApprovalAnswered { allow: false, reason, .. }) =
+        open.answer.as_ref().filter(|_| asked.is_some() || !is_running)
+    {
+        return Ok(Verdict::Refuse(format!("Denied by the user. {reason}").trim_end().into()));
+    }
+    let granted = turn.session.read(|state| granted(parts, state));
+    let request = PolicyRequest {
+        tool: &plan.name,
+        arguments: &plan.arguments,
+        effects,
+        caller: open.caller,
+        granted: &granted,
+    };
+    let mut question = effects.question.clone().map(Question::for_a_person);
+    for (name, policy) in &parts.policies {
+        match turn
+            .unless_halted(guarded(policy.check(&request)))
+            .await?
+            .unwrap_or_else(|| Err("it panicked".into()))
+        {
+            Ok(Decision::Allow) => {}
+            Ok(Decision::Ask(further)) => {
+                question = Some(question.map_or(further.clone(), |first| first.and(further)))
+            }
+            Ok(Decision::Deny(reason)) => return Ok(Verdict::Refuse(format!("Denied: {reason}"))),
+            Err(error) => {
+                return Ok(Verdict::Refuse(format!(
+                    "Denied, because {name} could not judge the call: {error}"
+                )));
+            }
+        }
+    }
+    let Some(question) = question else {
+        let names: Vec<_> = parts.policies.iter().map(|(name, _)| name.as_str()).collect();
+        return Ok(Verdict::Run { allowed_by: names.join(" ") });
+    };
+    let is_ours = |answer: &ApprovalAnswered| answer.seal == Some(seal(parts, &(effects, &open.call)));
+    if asked.is_some() && open.answer.as_ref().is_some_and(is_ours) {
+        return Ok(Verdict::Run { allowed_by: Actor::User.as_str().into() });
+    }
+    for (name, policy) in parts.policies.iter().filter(|_| asked.is_none() && !question.needs_person) {
+        if turn.unless_halted(guarded(policy.review(&request, &question, turn))).await? == Some(true) {
+            return Ok(Verdict::Run { allowed_by: name.clone() });
+        }
+    }
+    let Question { mut reason, rules, needs_person } = question;
+    let rules = if needs_person { Vec::new() } else { rules };
+    if parts.headless {
+        let flags: String = rules.iter().map(|rule| format!(" --allow '{rule}'")).collect();
+        let remedy = if flags.is_empty() { flags } else { format!(" The user can allow it with{flags}") };
+        return Ok(Verdict::Refuse(format!("{NOBODY_THERE}: {reason}{remedy}")));
+    }
+    if asked.is_none() || open.answer.is_some() {
+        if effects.repeats {
+            reason +=
+                " This command was stopped by the sandbox before, and may have done part of its work then.";
+        }
+        turn.log(
+            Actor::Kernel,
+            ApprovalRequested { call: id, tool: plan.name.clone(), effects: effects.clone(), reason, rules },
+        )
+        .await?;
+    }
+    let mut state = turn.session.journal.state.subscribe();
+    let answered = async {
+        state.wait_for(|state| !state.calls.get(&id).is_some_and(OpenCall::is_parked)).await.is_ok()
+    };
+    turn.unless_halted(answered).await?;
+    Ok(Verdict::JudgeAgain)
+}
+
+/// Whether a running call may have one more grant.
+pub(crate) async fn widen(turn: &Turn, id: CallId, plan: &Plan, grant: Rule) -> bool {
+    let effects = Effects { grants: vec![grant], ..Effects::default() };
+    while let Some(open) = turn.session.read(|state| state.calls.get(&id).cloned()) {
+        match judge(turn, &open, plan, &effects).await {
+            Ok(Verdict::JudgeAgain) => {}
+            other => return matches!(other, Ok(Verdict::Run { .. })),
+        }
+    }
+    false
+}

@@ -1,0 +1,49 @@
+//! A turn that a command runs for its own ends. It is a session like any other, so it is logged and
+//! counts against the daily cap, but in a folder of its own, so that `--continue` never picks it.
+
+use std::fs;
+
+use hames::protocol::methods::*;
+use hames::protocol::{SessionId, TurnEnded};
+use serde_json::Value;
+
+use super::{Failure, host};
+
+/// What `word.txt` in that folder holds.
+pub const WORD: &str = "marigold";
+
+pub async fn turn(
+    setup: Setup,
+    entry: &str,
+    settings: &[(&str, Value)],
+    text: &str,
+) -> Result<(SessionId, TurnEnded), Failure> {
+    let folder = host::host(&setup)?.data_folder.join("trials");
+    let prepared =
+        fs::create_dir_all(folder.join(".git")).and_then(|()| fs::write(folder.join("word.txt"), WORD));
+    prepared.map_err(|error| {
+        Failure::failed(format!("cannot write in {}: {error}; set HAMES_HOME", folder.display()))
+    })?;
+    let mut setup = Setup { folder, entry: entry.into(), ..setup };
+    for (key, value) in [("mode", "plan".into())].iter().chain(settings) {
+        setup.settings.push(Setting {
+            key: key.to_string(),
+            value: value.clone(),
+            source: format!("hames {entry}"),
+        });
+    }
+    let runtime = host::runtime(&setup)?;
+    let store = runtime.store(&setup)?;
+    let client = &*runtime.connect(store);
+    let session = client.call(CreateParams { setup }).await?.session;
+    client
+        .call(StartParams {
+            session: session.clone(),
+            content: vec![InputContent::Text { text: text.into() }],
+            options: Default::default(),
+        })
+        .await?;
+    let ended = client.call(WaitParams { session: session.clone() }).await?;
+    client.call(CloseParams { session: session.clone() }).await?;
+    Ok((session, ended))
+}

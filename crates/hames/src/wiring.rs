@@ -1,0 +1,187 @@
+//! What the configuration comes to for one session, before any part is built.
+
+use std::cell::{OnceCell, RefCell};
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use hames_kernel::State;
+use hames_kernel::parts::{Env, Isolation, Limits};
+use hames_kernel::rules::Rules;
+use hames_policy::{Mode, ModeSwitch, Permissions};
+use hames_protocol::methods::Setup;
+use hames_protocol::{ModelProfile, Rule};
+
+use crate::config::{Effect, Managed, Project, Settings, Table, Written};
+use crate::{Host, Row, builtins, routing};
+
+/// The key under which a session keeps its effort.
+pub const KEPT_EFFORT: &str = "setting:effort";
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// What a factory may go by, besides its row.
+pub struct Wiring<'a> {
+    /// Where hames keeps things.
+    pub host: &'a Host,
+    /// The real path of the folder that the session works in.
+    pub folder: PathBuf,
+    /// The enclosing git root, else that folder.
+    pub project: PathBuf,
+    pub(crate) setup: &'a Setup,
+    pub(crate) settings: Settings,
+    pub(crate) own: Project,
+    pub(crate) added_folders: Vec<PathBuf>,
+    pub(crate) rules: Vec<Written>,
+    pub(crate) managed: Vec<Managed>,
+    pub(crate) mode: ModeSwitch,
+    pub(crate) logged: Option<&'a ModelProfile>,
+    /// The variables that the configuration says hold keys, and the keys that it holds itself.
+    pub(crate) key_variables: Vec<String>,
+    pub(crate) key_words: Vec<String>,
+    pub(crate) notices: RefCell<Vec<String>>,
+    /// Known once the row `env` is built, which comes before those that ask.
+    isolation: OnceCell<Isolation>,
+}
+
+fn real_folder(path: &Path) -> Result<PathBuf, String> {
+    let real = fs::canonicalize(path)
+        .map_err(|error| format!("cannot use the folder {}: {error}", path.display()))?;
+    if real.is_dir() { Ok(real) } else { Err(format!("{} is not a folder", path.display())) }
+}
+
+fn home(setup: &Setup) -> Option<PathBuf> {
+    fs::canonicalize(setup.env.get("HOME")?).ok()
+}
+
+impl<'a> Wiring<'a> {
+    pub(crate) fn resolve(
+        host: &'a Host,
+        setup: &'a Setup,
+        resumed: Option<(&State, Option<&'a ModelProfile>)>,
+    ) -> Result<(Vec<Row>, Self), String> {
+        let (folder, home) = (real_folder(&setup.folder)?, home(setup));
+        let project =
+            folder.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&folder).to_owned();
+        let own = Project::new(&project, &host.data_folder);
+        let (table, notices) = Table::load(&host.config_file, &own, resumed, setup)?;
+        let (settings, rows) = (Settings::from_table(&table)?, Row::all(&table, builtins::ROWS)?);
+        // One that cannot be looked at is an error, and never taken for none.
+        let is_there = |file: &&PathBuf| {
+            !file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        };
+        let policies = Some(&host.policy_file).filter(is_there).into_iter().chain(&setup.policy_files);
+        // A rule's paths are those that calls name.
+        let root = table.texts_of("parts.env.folder").pop().map_or(project.clone(), PathBuf::from);
+        let managed: Vec<_> =
+            policies.map(|file| Managed::load(file, &root, home.as_deref())).collect::<Result<_, _>>()?;
+
+        let is_admitted = |mode: &Mode| managed.iter().all(|managed| managed.admits_mode(*mode));
+        let mode = settings
+            .mode
+            .or_else(|| [Mode::Auto, Mode::Ask, Mode::Plan].into_iter().find(is_admitted))
+            .unwrap_or_default();
+        if let Some(managed) = managed.iter().find(|managed| !managed.admits_mode(mode)) {
+            return Err(managed.refusal(&format!("the mode {mode:?}").to_lowercase()));
+        }
+        let main = routing::own_settings(&rows)?;
+        let models = settings.providers.values().chain(settings.models.values()).chain([&main]);
+        let wiring = Self {
+            key_variables: models
+                .clone()
+                .flat_map(|model| model.secret_variables())
+                .map(String::from)
+                .chain(table.texts_of(".token_env"))
+                .collect(),
+            key_words: models.flat_map(|model| model.secret_words()).map(String::from).collect(),
+            added_folders: settings
+                .add_dirs
+                .iter()
+                .map(|added| real_folder(&folder.join(added)))
+                .collect::<Result<_, _>>()?,
+            rules: table.rules(&root, home.as_deref())?,
+            mode: ModeSwitch::new(mode),
+            logged: resumed.and_then(|(_, logged)| logged),
+            notices: notices.into(),
+            isolation: OnceCell::new(),
+            host,
+            folder,
+            project,
+            setup,
+            settings,
+            own,
+            managed,
+        };
+        Ok((rows, wiring))
+    }
+
+    pub(crate) fn home(&self) -> Option<PathBuf> {
+        home(self.setup)
+    }
+
+    /// Takes note of the environment, unless a policy needs a sandbox and it has none.
+    pub(crate) fn admit_env(&self, env: Arc<dyn Env>) -> Result<Arc<dyn Env>, String> {
+        let isolation = self.isolation.get_or_init(|| env.isolation());
+        match self.managed.iter().find(|managed| managed.needs_sandbox() && *isolation != Isolation::Sandbox)
+        {
+            Some(managed) => Err(managed.refusal("working without a sandbox on this machine")),
+            None => Ok(env),
+        }
+    }
+
+    pub(crate) fn permissions(&self) -> Permissions {
+        let (own, isolation) = (self.own.clone(), self.isolation.get().cloned().unwrap_or(Isolation::None));
+        Permissions {
+            mode: self.mode.clone(),
+            rules: sorted(&self.rules),
+            isolation,
+            save: Box::new(move |rule| own.save(rule)),
+        }
+    }
+
+    pub(crate) fn mode_after_plan(&self) -> Mode {
+        let is_usable = |mode: &Mode| {
+            self.managed.iter().all(|managed| managed.admits_mode(*mode))
+                && (*mode != Mode::Auto || self.isolation.get() != Some(&Isolation::None))
+        };
+        [Mode::Auto, Mode::Ask].into_iter().find(is_usable).unwrap_or(Mode::Plan)
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.managed.iter().fold(self.settings.limits(), |limits, managed| managed.cap(limits))
+    }
+
+    /// Once a day, if retention is limited: the time before which sessions are deleted.
+    pub(crate) fn expiry(&self) -> Option<u64> {
+        let days = self
+            .managed
+            .iter()
+            .map(|managed| managed.retention_days)
+            .chain([self.settings.retention_days])
+            .flatten()
+            .min()?;
+        let mark = self.host.data_folder.join(format!("expired-{days}"));
+        if mark
+            .metadata()
+            .and_then(|mark| mark.modified())
+            .is_ok_and(|last| last.elapsed().is_ok_and(|since| since < DAY))
+        {
+            return None;
+        }
+        let _otherwise_it_is_done_each_time = fs::write(mark, "done");
+        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?;
+        Some(now.saturating_sub(DAY.saturating_mul(days.get().try_into().ok()?)).as_millis() as u64)
+    }
+}
+
+pub fn sorted<'a>(all: impl IntoIterator<Item = &'a Written> + Clone) -> Rules {
+    let of = |effect| -> Vec<Rule> {
+        all.clone()
+            .into_iter()
+            .filter(|written| written.effect == effect)
+            .map(|written| written.rule.clone())
+            .collect()
+    };
+    Rules { allow: of(Effect::Allow), ask: of(Effect::Ask), deny: of(Effect::Deny) }
+}
