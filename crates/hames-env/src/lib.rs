@@ -6,6 +6,7 @@
 //!
 //! [`LocalEnv`] keeps one sandboxed helper for each set of grants, so a sandboxed step costs only a fork.
 
+pub mod checkpoints;
 mod client;
 pub mod helper;
 mod local;
@@ -15,7 +16,7 @@ mod sandbox;
 mod wire;
 
 pub use client::HelperEnv;
-pub use local::{LocalEnv, Rights, Stance};
+pub use local::{CREDENTIALS, LocalEnv, Rights, Stance};
 pub use network::Service;
 pub use sandbox::{Backend, Protection, Requirements, git_folders, run_outer};
 

@@ -76,8 +76,12 @@ pub(crate) async fn judge(
         }
     }
     let Some(question) = question else {
-        let names: Vec<_> = parts.policies.iter().map(|(name, _)| name.as_str()).collect();
-        return Ok(Verdict::Run { allowed_by: names.join(" ") });
+        let names: Vec<_> = parts
+            .policies
+            .iter()
+            .map(|(name, policy)| policy.basis(&request).unwrap_or_else(|| name.clone()))
+            .collect();
+        return Ok(Verdict::Run { allowed_by: names.join(", ") });
     };
     let is_ours = |answer: &ApprovalAnswered| answer.seal == Some(seal(parts, &(effects, &open.call)));
     if asked.is_some() && open.answer.as_ref().is_some_and(is_ours) {

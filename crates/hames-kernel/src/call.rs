@@ -193,6 +193,9 @@ impl CallContext {
                 }
             }
         };
+        if let (Some(checkpoints), session) = (plan.checkpoints(&self.turn), &self.turn.session) {
+            session.tell_failure(checkpoints.after(&plan.effects, session.has_jobs().await).await).await;
+        }
         self.finish(Actor::Tool, outcome).await
     }
 

@@ -10,6 +10,9 @@ use crate::{Cause, Halt, State, Turn, TurnState, context, repair};
 /// Runs the driver to the turn's end, and logs that end.
 pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     let session = &turn.session;
+    if let Some(checkpoints) = &session.parts.checkpoints {
+        checkpoints.begin(session.id(), turn.state().number, session.has_jobs().await).await;
+    }
     let driver = AbortOnDropHandle::new(tokio::spawn(run_driver(turn.clone())));
     let result = tokio::select! {
         result = turn.unless_halted(driver) => match result {
@@ -27,6 +30,9 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     let mut end =
         TurnEnded { changed: session.parts.env.changed_files().await, ..ended(&turn.state(), result) };
     end.error = end.error.map(|error| session.parts.secrets.mask(error));
+    if let Some(checkpoints) = &session.parts.checkpoints {
+        end.lines = session.tell_failure(checkpoints.end().await).await;
+    }
     if !stays_open {
         let last = |state: &State| {
             entries(Actor::Kernel, repair(state, Cause::Abandoned).into_iter().chain([end.clone().into()]))
@@ -91,5 +97,6 @@ pub(crate) fn ended(turn: &TurnState, result: Result<String, Halt>) -> TurnEnded
         usage: turn.usage,
         spend: turn.spend,
         changed: Default::default(),
+        lines: (0, 0),
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::approval::{Verdict, judge};
-use crate::parts::{Tool, ToolError};
+use crate::parts::{Checkpoints, Tool, ToolError};
 use crate::{CallContext, Halt, Turn, arguments};
 
 const MAX_PARALLEL: usize = 16;
@@ -25,6 +25,17 @@ pub(crate) struct Plan {
     pub tool: Arc<dyn Tool>,
     pub arguments: Value,
     pub effects: Effects,
+}
+
+impl Plan {
+    /// The session's checkpoints, if the call may write.
+    pub fn checkpoints<'a>(&self, turn: &'a Turn) -> Option<&'a dyn Checkpoints> {
+        turn.session
+            .parts
+            .checkpoints
+            .as_deref()
+            .filter(|_| !self.effects.writes.is_empty() || !self.effects.runs.is_empty())
+    }
 }
 
 /// Runs these open calls, and returns their results in the order in which they finished.
@@ -79,6 +90,11 @@ impl Batch<'_> {
                     Verdict::JudgeAgain => continue,
                     Verdict::Refuse(message) => ToolError { status: CallStatus::Denied, message },
                     Verdict::Run { allowed_by } => {
+                        if let Some(checkpoints) = plan.checkpoints(turn) {
+                            turn.session
+                                .tell_failure(turn.unless_halted(checkpoints.before(&plan.effects)).await?)
+                                .await;
+                        }
                         turn.log(
                             Actor::Kernel,
                             ToolStarted {

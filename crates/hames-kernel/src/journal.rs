@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use hames_protocol::{Actor, Delta, Event, FORMAT, Head, Notification, Payload, SessionId};
+use hames_protocol::{Actor, Delta, Event, FORMAT, Head, Kind, LogSigned, Notification, Payload, SessionId};
 use tokio::sync::{Mutex, broadcast, watch};
 
 use crate::State;
-use crate::parts::{Epoch, Observer, Store, StoreError};
+use crate::parts::{Epoch, Observer, Signer, Store, StoreError};
 
 /// A subscriber that falls further behind than this catches up from the store.
 const BACKLOG: usize = 256;
@@ -97,6 +97,9 @@ pub(crate) struct Journal {
     live: broadcast::Sender<Notification>,
     closed: watch::Sender<bool>,
     observers: Vec<Arc<dyn Observer>>,
+    signer: Option<Arc<dyn Signer>>,
+    /// The time of the last event, unless that is a signature.
+    unsigned: parking_lot::Mutex<Option<u64>>,
 }
 
 impl Journal {
@@ -106,6 +109,7 @@ impl Journal {
         epoch: Epoch,
         loaded: Loaded,
         observers: Vec<Arc<dyn Observer>>,
+        signer: Option<Arc<dyn Signer>>,
     ) -> Arc<Self> {
         Arc::new(Self {
             id,
@@ -116,6 +120,8 @@ impl Journal {
             live: broadcast::Sender::new(BACKLOG),
             closed: watch::Sender::new(false),
             observers,
+            signer,
+            unsigned: Default::default(),
         })
     }
 
@@ -140,11 +146,22 @@ impl Journal {
     }
 
     async fn commit(&self, head: &mut Head, entries: Entries) -> Result<(), StoreError> {
-        let (time, mut last, mut events) = (now_ms(), *head, Vec::new());
-        for (actor, payload) in &entries {
-            let event = Event::after(last, time, *actor, payload).map_err(failed)?;
-            last = event.head();
-            events.push(event);
+        // With no entries, it only signs what is there.
+        let time = self.unsigned.lock().filter(|_| entries.is_empty()).unwrap_or_else(now_ms);
+        let (mut last, mut events) = (*head, Vec::new());
+        let mut add = |entry: Option<&(Actor, Payload)>| {
+            let signature = || Some((Actor::Kernel, self.signer.as_ref()?.sign(&self.id, last).into()));
+            let signature = entry.is_none().then(signature).flatten();
+            let Some((actor, payload)) = entry.or(signature.as_ref()) else { return Ok(()) };
+            Event::after(last, time, *actor, payload).map_err(failed).map(|event| {
+                last = event.head();
+                events.push(event);
+            })
+        };
+        entries.is_empty().then(|| add(None)).transpose()?;
+        for entry in &entries {
+            add(Some(entry))?;
+            matches!(entry.1, Payload::TurnEnded(_)).then(|| add(None)).transpose()?;
         }
         let durable = entries.iter().any(|(_, payload)| {
             use Payload::*;
@@ -152,6 +169,8 @@ impl Journal {
         });
         self.store.append(&self.id, self.epoch, &events, durable).await?;
         *head = last;
+        *self.unsigned.lock() =
+            events.last().filter(|event| event.kind != LogSigned::KIND).map(|event| event.time);
         let mut folded = Ok(());
         self.state.send_modify(|state| {
             folded = entries.into_iter().try_for_each(|(_, payload)| state.apply(payload))
@@ -182,7 +201,10 @@ impl Journal {
     }
 
     pub async fn close(&self) {
-        let _no_append_is_under_way = self.head.lock().await;
+        let mut head = self.head.lock().await;
+        if self.signer.is_some() && self.unsigned.lock().is_some() {
+            let _otherwise_an_audit_names_the_tail = self.commit(&mut head, Vec::new()).await;
+        }
         self.store.release(&self.id, self.epoch).await;
         self.closed.send_replace(true);
     }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use hames_protocol::{Actor, FORMAT, SessionCreated, SessionId, SessionMoved, StateSet};
+use hames_protocol::*;
 
-use crate::journal::{Journal, Loaded, entries, load};
-use crate::parts::{Epoch, Parts, Store, StoreError};
+use crate::journal::{Journal, Loaded, entries, failed, load};
+use crate::parts::{Epoch, Parts, Signer, Store, StoreError};
 use crate::session::judge;
-use crate::{Cause, Session, SessionError, State, new_session_id, repair};
+use crate::{Cause, Session, SessionError, State, new_session_id, repair, replay};
 
 /// A stored session, locked and read. Its state decides which parts it is then opened with.
 pub struct Opening {
@@ -59,8 +59,60 @@ impl Opening {
 
     /// As [`Session::judge`], which needs no parts, and then lets go of the session.
     pub async fn judge(self, turn: Option<u64>, accepted: bool) -> Result<(), SessionError> {
-        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new());
+        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new(), None);
         let outcome = judge(&journal, turn, accepted).await;
+        journal.close().await;
+        outcome
+    }
+
+    /// The state as it was before `turn`, except for what cannot be taken back, such as what was spent.
+    pub async fn before_turn(&self, turn: u64) -> Result<State, StoreError> {
+        let is_it =
+            |payload: &Payload| matches!(payload, Payload::TurnStarted(started) if started.turn == turn);
+        let (found, now) =
+            (replay::find(&*self.store, &self.id, TurnStarted::KIND, is_it).await?, self.state());
+        let (seq, _) = found.ok_or_else(|| {
+            failed(format!("session {} has no turn {turn}; its last is {}", self.id, now.last.turn))
+        })?;
+        let then = load(&*self.store, &self.id, seq - 1, drop).await?.state;
+        let mut values = then.values;
+        values.retain(|key, _| !key.starts_with("setting:"));
+        values.extend(now.values.clone().into_iter().filter(|(key, _)| key.starts_with("setting:")));
+        let (history, fragments, gauge) = (then.history, then.fragments, now.gauge.rebased());
+        let (turn, unfinished, inbox, calls, requests) = Default::default();
+        Ok(State {
+            history,
+            fragments,
+            gauge,
+            values,
+            turn,
+            unfinished,
+            inbox,
+            calls,
+            requests,
+            reply_owed: false,
+            sealed: false,
+            ..now.clone()
+        })
+    }
+
+    /// Logs what a person did outside of any turn, and lets go of the session. The model gets `note` with its next request.
+    pub async fn amend(
+        self,
+        signer: Option<Arc<dyn Signer>>,
+        events: Vec<Payload>,
+        note: Option<Fragment>,
+    ) -> Result<(), StoreError> {
+        let mut all =
+            entries(Actor::Kernel, signer.as_ref().map(|signer| signer.certificate(&self.id).into()));
+        let note = note.map(|note| Input {
+            id: self.state().last.input + 1,
+            kind: InputKind::Inject,
+            content: vec![Content::Fragment(note)],
+        });
+        all.extend(entries(Actor::User, events.into_iter().chain(note.map(Payload::from))));
+        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new(), signer);
+        let outcome = journal.log_with(|_| all).await;
         journal.close().await;
         outcome
     }
@@ -91,10 +143,14 @@ impl Opening {
         } else if loaded.state.folder != folder {
             opening.push((Actor::User, SessionMoved { folder }.into()));
         }
+        // Before all else but the header, so that what a crash left is not taken for this agent's.
+        let certificate = parts.signer.as_ref().map(|signer| (Actor::Kernel, signer.certificate(&id).into()));
+        let at = usize::from(loaded.head.seq == 0);
+        opening.splice(at..at, certificate);
         let mut values = parts.kept.clone();
         values.retain(|key, value| loaded.state.values.get(key).unwrap_or_default() != value);
         opening.extend((!values.is_empty()).then(|| (Actor::User, StateSet { values }.into())));
-        let journal = Journal::new(id, store, epoch, loaded, parts.observers.clone());
+        let journal = Journal::new(id, store, epoch, loaded, parts.observers.clone(), parts.signer.clone());
         if let Err(error) = journal.log_with(|_| opening).await {
             journal.close().await;
             return Err(error);

@@ -130,6 +130,17 @@ impl Session {
             .await?)
     }
 
+    pub(crate) async fn has_jobs(&self) -> bool {
+        self.parts.env.jobs().await.is_ok_and(|jobs| !jobs.is_empty())
+    }
+
+    pub(crate) async fn tell_failure<T: Default>(&self, result: Result<T, String>) -> T {
+        if let Err(failure) = &result {
+            self.notify(failure.clone()).await;
+        }
+        result.unwrap_or_default()
+    }
+
     /// Tells the person something, once.
     pub(crate) async fn notify(&self, text: String) {
         let text = self.parts.secrets.mask(text);

@@ -132,7 +132,12 @@ impl State {
                 self.cache_key = created.parent.map_or(created.id.to_string(), |parent| parent.cache_key);
             }
             Payload::Budget(budget) => self.budget = budget,
-            Payload::TurnJudged(_) | Payload::NoticeRaised(_) | Payload::NetworkAccessed(_) => {}
+            Payload::TurnJudged(_)
+            | Payload::NoticeRaised(_)
+            | Payload::NetworkAccessed(_)
+            | Payload::FilesRestored(_)
+            | Payload::AgentCertified(_)
+            | Payload::LogSigned(_) => {}
             Payload::SessionMoved(moved) => self.folder = moved.folder,
             Payload::ModelProfile(profile) => self.model = Some(profile),
             Payload::Prompt(prompt) => {

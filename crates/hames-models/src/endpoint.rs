@@ -153,8 +153,16 @@ impl Endpoint {
 }
 
 /// Posts JSON to an address, by way of the proxies in `variables`.
-pub async fn post(address: &str, body: Vec<u8>, variables: &Variables) -> Result<(), String> {
-    let endpoint = Endpoint::new(address, HeaderMap::new(), variables)?;
+pub async fn post(
+    address: &str,
+    headers: &Variables,
+    body: Vec<u8>,
+    variables: &Variables,
+) -> Result<(), String> {
+    let headers =
+        headers.iter().map(|(name, value)| name.parse().ok().zip(value.parse().ok())).collect::<Option<_>>();
+    let endpoint =
+        Endpoint::new(address, headers.ok_or("a header holds a character that no header may")?, variables)?;
     let response =
         endpoint.send(endpoint.base(), None, Some(body.into())).await.map_err(|error| error.message)?;
     response.error_for_status().map(drop).map_err(|error| error.without_url().to_string())

@@ -19,11 +19,21 @@ use std::path::Path;
 
 pub use codecs::Api;
 pub use endpoint::post;
-pub use keys::KeyFiles;
+pub use keys::{KeyFiles, Mint};
 pub use providers::{Catalogue, Choice, Providers, Settings, is_preset};
 
 /// A client's environment.
 pub type Variables = BTreeMap<String, String>;
+
+/// The body that a built-in codec sends for `request`.
+pub fn encode(
+    profile: &hames_protocol::ModelProfile,
+    request: &hames_kernel::parts::Request,
+) -> Result<Vec<u8>, String> {
+    let api: Api = serde_json::from_value(profile.api.as_str().into())
+        .map_err(|_| format!("hames has no codec for the API `{}`", profile.api))?;
+    api.encode(profile, request).map(|encoded| encoded.body).map_err(|error| error.to_string())
+}
 
 /// Writes a file that only its owner may read, so that a reader sees all of one version.
 fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {

@@ -85,18 +85,24 @@ impl Permissions {
                 Decision::Deny("plan mode only reads. Use read, grep and glob, then give a plan.".into())
             }
             Decision::Ask(first) => {
-                Decision::Ask(self.open_question(call, mode).into_iter().fold(first, Question::and))
+                Decision::Ask(self.open_question(call, mode, None).into_iter().fold(first, Question::and))
             }
-            _ => self.open_question(call, mode).map_or(Decision::Allow, Decision::Ask),
+            _ => self.open_question(call, mode, None).map_or(Decision::Allow, Decision::Ask),
         }
     }
 
-    /// What the mode asks about, less what the rules and the session's grants allow.
-    fn open_question(&self, call: &PolicyRequest, mode: Mode) -> Option<Question> {
+    /// What the mode asks about, less what the rules and the session's grants allow, or `only` some of them.
+    fn open_question(&self, call: &PolicyRequest, mode: Mode, only: Option<&[&Rule]>) -> Option<Question> {
         if mode == Mode::Full {
             return None;
         }
-        let (effects, allowing) = (call.effects, || self.rules.allow.iter().chain(call.granted));
+        let (effects, allowing) = (call.effects, || {
+            self.rules
+                .allow
+                .iter()
+                .chain(call.granted)
+                .filter(|rule| only.is_none_or(|only| only.contains(rule)))
+        });
         let is_open = |need: &Rule| !allowing().any(|rule| allows(rule, need));
         let commands = |kind: RuleKind, reason: &str| {
             let counts = |rule: &&Rule| rule.kind == kind || rule.kind == RuleKind::Unsandboxed;
@@ -159,6 +165,22 @@ impl Permissions {
 impl Policy for Permissions {
     async fn check(&self, call: &PolicyRequest<'_>) -> Result<Decision, String> {
         Ok(self.decide(call))
+    }
+
+    fn basis(&self, call: &PolicyRequest<'_>) -> Option<String> {
+        let (mode, mut needed) =
+            (self.mode.get(), Vec::from_iter(self.rules.allow.iter().chain(call.granted)));
+        if call.caller == Actor::User {
+            return Some(Actor::User.as_str().into());
+        }
+        if self.open_question(call, mode, Some(&[])).is_none() {
+            return Some(format!("mode {mode:?}").to_lowercase());
+        }
+        for at in (0..needed.len()).rev() {
+            let rule = needed.remove(at);
+            needed.extend(self.open_question(call, mode, Some(&needed)).map(|_| rule));
+        }
+        Some(format!("allow {}", Rule::list(&needed.into_iter().rev().cloned().collect::<Vec<_>>())))
     }
 
     fn remember(&self, rules: &[Rule]) -> Result<(), String> {

@@ -85,7 +85,11 @@ pub struct CostRow {
     pub seconds: f64,
     /// Files changed, added up over turns.
     pub files_changed: u64,
-    /// Times that a person stepped in: interrupts and denials.
+    /// Lines added, likewise.
+    pub lines_added: u64,
+    /// Lines removed, likewise.
+    pub lines_removed: u64,
+    /// Times that a person stepped in: interrupts, denials and undos.
     pub takeovers: u64,
     /// Turns that worked on an input.
     pub tasks: u64,

@@ -83,6 +83,9 @@ payloads! {
     "network.accessed" => NetworkAccessed,
     "tool.finished" => ToolFinished,
     "state.set" => StateSet,
+    "files.restored" => FilesRestored,
+    "agent.certified" => AgentCertified,
+    "log.signed" => LogSigned,
     "history.repaired" => HistoryRepaired,
     "history.compacted" => HistoryCompacted,
 }
@@ -205,6 +208,9 @@ pub struct TurnEnded {
     /// The files that changed while it ran.
     #[serde(default, skip_serializing_if = "is_default")]
     pub changed: ChangedFiles,
+    /// The lines that the agent added and removed, as far as checkpoints cover them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lines: (u64, u64),
 }
 
 /// A person says whether a turn's work is good.
@@ -420,6 +426,45 @@ pub struct ToolFinished {
 pub struct StateSet {
     /// The values.
     pub values: Values,
+}
+
+/// A person had changes to files taken back, or put back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FilesRestored {
+    /// The turns that made them.
+    pub turns: Vec<u64>,
+    /// They were put back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub redo: bool,
+}
+
+/// An agent begins to write the log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AgentCertified {
+    /// From the installation's key down to the agent's.
+    pub chain: Vec<Certificate>,
+}
+
+/// One key's word for another, in one session. Keys and signatures are Ed25519, in URL-safe base64.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Certificate {
+    /// The key that signs.
+    pub issuer: String,
+    /// The agent's key.
+    pub agent: String,
+    /// What the agent may do: its `mode`, `project`, and rules.
+    pub grant: Value,
+    /// Covers the session's id, `agent` and `grant`.
+    pub signature: String,
+}
+
+/// An agent vouches for the chain up to the event before this one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogSigned {
+    /// Its key.
+    pub agent: String,
+    /// Covers the session's id, and that event's number and hash.
+    pub signature: String,
 }
 
 /// What the provider refused is left out from now on. This breaks the prompt's prefix.

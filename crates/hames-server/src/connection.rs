@@ -55,7 +55,7 @@ impl Client for Connection {
             SearchParams p => store.search(&p.query, p.limit).await.map_err(store_error),
             EventsParams p => store.read(&p.session, p.after).await.map_err(store_error),
             ForkParams p => hames_kernel::fork(store, &p.session, p.at).await.map_err(store_error),
-            DeleteParams p => store.delete(&p.session).await.map_err(store_error),
+            DeleteParams p => server.delete(&p.session).await,
             ModelsParams p => server.set_models(p),
             ForwardParams p => server.session(&p.session)?.forward(p.port).await.map_err(session_error),
             RewriteParams p => server.session(&p.session)?.rewrite_fragment(&p.name, &p.text).await.map_err(session_error),

@@ -15,6 +15,9 @@ use parking_lot::Mutex;
 pub trait Composer: Send + Sync {
     /// `logged` is the state of a resumed session. An error says what to change.
     fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String>;
+
+    /// Deletes what parts keep of a session besides its log, which is gone.
+    fn forget(&self, session: &SessionId);
 }
 
 /// A session's parts.
@@ -125,6 +128,10 @@ impl Server {
         })
     }
 
+    pub(crate) async fn delete(&self, session: &SessionId) -> Result<(), RpcError> {
+        self.store.delete(session).await.map(|()| self.composer.forget(session)).map_err(store_error)
+    }
+
     /// A session that is open somewhere stays.
     async fn expire(&self, expiry: u64) -> Option<String> {
         let sessions = match self.store.list(None, u32::MAX).await {
@@ -133,7 +140,7 @@ impl Server {
         };
         let mut deleted = 0;
         for old in sessions.iter().filter(|summary| summary.updated < expiry) {
-            deleted += usize::from(self.store.delete(&old.session).await.is_ok());
+            deleted += usize::from(self.delete(&old.session).await.is_ok());
         }
         (deleted > 0).then(|| format!("deleted {deleted} session(s) older than retention_days"))
     }

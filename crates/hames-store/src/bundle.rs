@@ -9,6 +9,7 @@ use hames_kernel::parts::{Epoch, Store, StoreError};
 use hames_protocol::{Event, FORMAT, Hash, Head, Payload, SessionId};
 use serde::Deserialize;
 
+use crate::audit::NEVER_REDACTED;
 use crate::writer;
 
 /// The longest line that an import accepts.
@@ -20,10 +21,12 @@ struct Blob {
     base64: String,
 }
 
-/// Writes `session` to `out`, and returns the blobs that it names but has lost.
+/// Writes `session` to `out`, and returns the blobs that it names but has lost. An event
+/// that `redacts` picks keeps only its payload's hash.
 pub async fn export(
     store: &dyn Store,
     session: &SessionId,
+    mut redacts: impl FnMut(&Event) -> bool,
     out: &mut impl Write,
 ) -> Result<Vec<Hash>, StoreError> {
     let failed = |error: std::io::Error| StoreError::Failed(format!("cannot write the export: {error}"));
@@ -33,7 +36,10 @@ pub async fn export(
         if events.is_empty() {
             return out.flush().map(|()| lost).map_err(failed);
         }
-        for event in events {
+        for mut event in events {
+            if event.data.is_some() && !NEVER_REDACTED.contains(&&*event.kind) && redacts(&event) {
+                event.data_hash = event.data.take().map(|data| Hash::of(data.get()));
+            }
             for blob in event.blobs().into_iter().filter(|blob| seen.insert(*blob)) {
                 match store.blob(session, blob).await {
                     Ok(bytes) => {
@@ -111,6 +117,27 @@ async fn copy(
             })?);
         }
     }
+}
+
+/// Hands each event of an export, or of a bare log, to `each`, and checks its blobs. An error names the line.
+pub fn read(input: impl Read, mut each: impl FnMut(&Event) -> Result<(), String>) -> Result<(), StoreError> {
+    let mut lines = Lines {
+        reader: BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(input)),
+        number: 0,
+    };
+    while let Some(line) = lines.next()? {
+        let checked = match (serde_json::from_str(&line), serde_json::from_str(&line)) {
+            (Ok(event), _) => each(&event),
+            (_, Ok(Blob { blob, base64 }))
+                if BASE64_STANDARD.decode(&base64).is_ok_and(|bytes| Hash::of(bytes) == blob) =>
+            {
+                Ok(())
+            }
+            _ => Err("this is neither a whole event nor a blob that matches its hash".into()),
+        };
+        checked.map_err(|why| lines.error(why))?;
+    }
+    Ok(())
 }
 
 struct Lines<R> {

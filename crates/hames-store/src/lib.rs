@@ -1,9 +1,11 @@
 //! Where sessions are kept: one JSONL log each, their blobs, and a disposable index.
 
 mod accounts;
+pub mod audit;
 mod blobs;
 pub mod bundle;
 mod files;
+pub mod identity;
 mod index;
 mod jsonl;
 mod memory;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hames_agent::{DefaultDriver, Environment, HandOff, Instructions, ProviderSide, SystemPrompt};
+use hames_env::checkpoints::Recorder;
 use hames_kernel::Exposure::{self, Deferred, Direct};
 use hames_kernel::parts::Tool;
 use hames_policy::{ExitPlan, Reviewer, Trial};
@@ -11,6 +12,7 @@ use hames_store::{JsonlStore, MemoryStore};
 use hames_tools as tools;
 
 use crate::config::absolute;
+use crate::telemetry::Telemetry;
 use crate::{Part, Row, Runtime, Wiring, environment, routing};
 
 /// Each default row's id and implementation, in the order in which parts are used.
@@ -20,6 +22,8 @@ pub const ROWS: &[(&str, &str)] = &[
     ("model", routing::HTTP),
     ("driver", "default"),
     ("compactor", "hand-off"),
+    ("checkpoints", "shadow"),
+    ("observer.otel", "otel"),
     ("context.prompt", "prompt"),
     ("context.environment", "environment"),
     ("context.instructions", "instructions"),
@@ -45,7 +49,8 @@ pub const ROWS: &[(&str, &str)] = &[
 /// Whether a default row is in use unless its `enabled` says otherwise.
 pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
     match id {
-        "policy.reviewer" => false,
+        "policy.reviewer" | "observer.otel" => false,
+        "checkpoints" => wiring.isolation.get() != Some(&hames_kernel::parts::Isolation::Remote),
         "context.instructions" => !wiring.setup.bare,
         "tool.ask_user" => !wiring.setup.headless,
         "tool.exit_plan" => !wiring.setup.headless && wiring.mode.get() == hames_policy::Mode::Plan,
@@ -93,6 +98,8 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("instructions", plain(|_| Part::Context(Arc::new(Instructions))))
         .with("mode-notice", plain(|wiring| Part::Context(Arc::new(wiring.mode.clone()))))
         .with("permissions", plain(|wiring| Part::Policy(Arc::new(wiring.permissions()))))
+        .with("shadow", |row, wiring| Ok(Part::Checkpoints(Arc::new(Recorder::new(wiring.shadow(row)?)))))
+        .with("otel", |row, wiring| Ok(Part::Observer(Arc::new(Telemetry::new(row.settings()?, wiring)?))))
         .with("reviewer", reviewer)
         .with("review-trial", plain(|_| Part::Driver(Arc::new(Trial))))
         .with("ask_user", tool(tools::AskUser))

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hames_kernel::parts::*;
+use hames_kernel::rules::wildcard;
 use hames_kernel::{State, Toolbox};
 use hames_policy::{KEPT_MODE, Mode};
 use hames_protocol::methods::Setup;
-use hames_protocol::{Hash, ModelProfile};
+use hames_protocol::{Hash, ModelProfile, Rule, RuleKind};
 use hames_server::{Composed, Composer};
 
 use serde_json::json;
@@ -31,6 +32,8 @@ pub enum Part {
     Driver(Arc<dyn Driver>),
     /// For the row `compactor`.
     Compactor(Arc<dyn Compactor>),
+    /// For the row `checkpoints`.
+    Checkpoints(Arc<dyn Checkpoints>),
     /// For a row `context.<name>`.
     Context(Arc<dyn Context>),
     /// For a row `policy.<name>`.
@@ -75,11 +78,15 @@ impl Runtime {
 }
 
 impl Composer for Runtime {
+    fn forget(&self, session: &hames_protocol::SessionId) {
+        hames_env::checkpoints::forget(&self.host.data_folder, session);
+    }
+
     fn compose(&self, setup: &Setup, state: Option<&State>) -> Result<Composed, String> {
         let logged = state.and_then(|state| state.model.as_ref());
         let resumed = state.map(|state| (state, logged.filter(|logged| self.endpoint_mark(logged).exists())));
         let (rows, wiring) = Wiring::resolve(&self.host, setup, resumed)?;
-        let (mut env, mut model, mut driver, mut compactor) = (None, None, None, None);
+        let (mut env, mut model, mut driver, mut compactor, mut checkpoints) = (None, None, None, None, None);
         let (mut tools, mut contexts, mut policies, mut observers) =
             (Toolbox::default(), Vec::new(), Vec::new(), Vec::new());
         for row in rows.iter().filter(|row| {
@@ -91,6 +98,7 @@ impl Composer for Runtime {
                 ("model", Part::Model(part)) => model = Some(part),
                 ("driver", Part::Driver(part)) => driver = Some(part),
                 ("compactor", Part::Compactor(part)) => compactor = Some(part),
+                ("checkpoints", Part::Checkpoints(part)) => checkpoints = Some(part),
                 ("context.", Part::Context(part)) => contexts.push(part),
                 ("policy.", Part::Policy(part)) => policies.push((row.id.clone(), part)),
                 ("tool.", Part::Tool(part)) => tools.add(
@@ -116,6 +124,20 @@ impl Composer for Runtime {
         }));
         observers.extend(wiring.managed.iter().filter_map(|managed| Handover::of(managed, &wiring)));
         let mut notices = wiring.notices.take();
+        let is_idle = |rule: &Rule| {
+            rule.kind == RuleKind::Tool
+                && !rows
+                    .iter()
+                    .filter_map(|row| row.id.strip_prefix("tool."))
+                    .any(|name| wildcard(&rule.pattern, name))
+        };
+        notices.extend(
+            wiring
+                .rules
+                .iter()
+                .filter(|written| is_idle(&written.rule))
+                .map(|written| format!("{}: {} names no tool", written.origin, written.rule)),
+        );
         let name = model.profile().name();
         if let Some(logged) = logged.map(ModelProfile::name).filter(|logged| *logged != name) {
             notices.push(format!("the session changes its model from {logged} to {name}"));
@@ -138,6 +160,12 @@ impl Composer for Runtime {
             (KEPT_EFFORT, json!(wiring.settings.effort)),
         ];
         let (secret_seal, expiry) = (credentials::seal(&self.host), wiring.expiry());
+        // What keeps no log keeps no copies and no key either.
+        let keeps = rows.iter().all(|row| row.id != "store" || row.implementation != "memory");
+        let (checkpoints, signer) = (
+            checkpoints.filter(|_| keeps),
+            keeps.then(|| wiring.agent()).transpose()?.map(|agent| agent as Arc<dyn Signer>),
+        );
         let Wiring { folder, project, .. } = wiring;
         let parts = Parts {
             folder,
@@ -149,6 +177,8 @@ impl Composer for Runtime {
             compactor,
             policies,
             env,
+            checkpoints,
+            signer,
             observers,
             secrets,
             secret_seal,

@@ -81,6 +81,16 @@ pub fn local(mut settings: Local, wiring: &Wiring) -> Result<(Arc<dyn Env>, Opti
             return Err(managed.refusal(&format!("{host}, where the service {name} is")));
         }
     }
+    for folder in [&wiring.project].into_iter().chain(&wiring.added_folders) {
+        let refusing = wiring
+            .managed
+            .iter()
+            .find(|managed| !managed.ceiling.admits(&Rule::new(RuleKind::Write, folder.display())));
+        wiring
+            .notices
+            .borrow_mut()
+            .extend(refusing.map(|managed| managed.refusal(&format!("writing in {}", folder.display()))));
+    }
     let outside = credentials::without_provider_keys(wiring);
     let mut inside = outside.clone();
     inside.retain(|name, _| !credentials::is_credential(name) || settings.pass_variables.contains(name));

@@ -26,8 +26,8 @@ pub struct Handover {
     variables: Variables,
     /// Where a failure is written, as the session may have ended by then.
     failures: PathBuf,
-    /// In this turn, a call was denied because nobody was there.
-    was_blocked: Mutex<bool>,
+    /// The last result in this turn of a call that was denied because nobody was there.
+    blocked: Mutex<Option<String>>,
     calls: Mutex<JoinSet<()>>,
 }
 
@@ -43,7 +43,7 @@ impl Handover {
             project: wiring.project.clone(),
             variables,
             failures,
-            was_blocked: Mutex::default(),
+            blocked: Mutex::default(),
             calls: Mutex::default(),
         }))
     }
@@ -56,15 +56,14 @@ impl Handover {
         match event.payload().ok()?? {
             Payload::ApprovalRequested(asked) => Some(("approval", asked.reason)),
             Payload::ToolFinished(finished) => {
-                *self.was_blocked.lock() |=
-                    Content::join(&finished.result.content).starts_with(hames_kernel::NOBODY_THERE);
+                let text = Content::join(&finished.result.content);
+                if text.starts_with(hames_kernel::NOBODY_THERE) {
+                    *self.blocked.lock() = Some(text);
+                }
                 None
             }
-            Payload::TurnEnded(ended) => match (ended.outcome, std::mem::take(&mut *self.was_blocked.lock()))
-            {
-                (Outcome::Done, true) => {
-                    Some(("denied", "a call needed approval, and nobody was there".into()))
-                }
+            Payload::TurnEnded(ended) => match (ended.outcome, self.blocked.lock().take()) {
+                (Outcome::Done, Some(denial)) => Some(("denied", denial)),
                 (Outcome::Done | Outcome::Interrupted, _) => None,
                 _ => Some(("stopped", ended.error.unwrap_or_default())),
             },
@@ -103,8 +102,11 @@ impl Observer for Handover {
             let ran = async {
                 run(command.as_ref()?, body.as_bytes(), &variables).await.err().map(|error| error.to_string())
             };
-            let posted =
-                async { hames_models::post(webhook.as_ref()?, body.clone().into(), &variables).await.err() };
+            let posted = async {
+                hames_models::post(webhook.as_ref()?, &Variables::new(), body.clone().into(), &variables)
+                    .await
+                    .err()
+            };
             let both = tokio::time::timeout(TIMEOUT, async { tokio::join!(ran, posted) }).await;
             if let Some(why) = both.map_or(Some("no answer in time".into()), |(ran, posted)| ran.or(posted)) {
                 let _ = std::fs::write(failures, format!("{why}\n{body}\n"));

@@ -103,10 +103,9 @@ impl Runtime {
                 Decision::Deny(reason) => reason.contains(&named),
                 Decision::Ask(question) => question.reason.contains(&named),
                 Decision::Allow => {
-                    let mut without = wiring.permissions();
-                    without.rules.allow.retain(|other| *other != written.rule);
+                    let basis = permissions.basis(&call).unwrap_or_default();
                     written.effect == Effect::Allow
-                        && (without.check(&call).await != Ok(Decision::Allow)
+                        && (basis.contains(&written.rule.to_string())
                             || hames_kernel::rules::allows(&written.rule, &rule))
                 }
             };

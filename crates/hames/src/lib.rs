@@ -14,8 +14,10 @@ mod environment;
 mod handover;
 mod inspect;
 mod listing;
+mod record;
 mod routing;
 mod runtime;
+mod telemetry;
 mod wiring;
 
 pub use compose::Part;

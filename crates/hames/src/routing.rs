@@ -27,6 +27,7 @@ impl Wiring<'_> {
             providers: &self.settings.providers,
             models: &self.settings.models,
             logged,
+            mint: Box::new(|| self.mint()),
         }
     }
 }

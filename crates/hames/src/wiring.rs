@@ -41,8 +41,10 @@ pub struct Wiring<'a> {
     pub(crate) key_variables: Vec<String>,
     pub(crate) key_words: Vec<String>,
     pub(crate) notices: RefCell<Vec<String>>,
+    /// Made when it is first needed, by which time the mode is settled.
+    pub(crate) agent: OnceCell<Arc<hames_store::identity::Agent>>,
     /// Known once the row `env` is built, which comes before those that ask.
-    isolation: OnceCell<Isolation>,
+    pub(crate) isolation: OnceCell<Isolation>,
 }
 
 fn real_folder(path: &Path) -> Result<PathBuf, String> {
@@ -105,6 +107,7 @@ impl<'a> Wiring<'a> {
             logged: resumed.and_then(|(_, logged)| logged),
             notices: notices.into(),
             isolation: OnceCell::new(),
+            agent: OnceCell::new(),
             host,
             folder,
             project,

@@ -70,7 +70,9 @@ pub fn run(search: &Search) -> Result<Found, EnvError> {
             None => found.hits.push(hit),
             Some(matcher) if kind.is_file() => {
                 let lines = Lines { matcher, file: hit, hits: &mut found.hits, limit: search.limit };
-                found.partial |= searcher.search_path(matcher, path, lines).is_err();
+                found.partial |= searcher
+                    .search_path(matcher, path, lines)
+                    .is_err_and(|error| error.kind() != io::ErrorKind::PermissionDenied);
             }
             Some(_) => {}
         }

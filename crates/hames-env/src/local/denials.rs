@@ -76,10 +76,15 @@ pub fn explain(
                         .collect::<Vec<_>>(),
                 )
             };
+            let above = lines[at + 1..]
+                .iter()
+                .take(3)
+                .filter(|above| says(above, &["failed to", "unable to", "could not"]));
             grants.extend(
-                lines[at..]
-                    .iter()
-                    .take(4)
+                [line]
+                    .into_iter()
+                    .filter(|line| !line.trim_start().starts_with("at "))
+                    .chain(above)
                     .filter_map(of_line)
                     .find(|found| !found.is_empty())
                     .unwrap_or_default(),
@@ -100,7 +105,10 @@ pub fn explain(
         (grant.kind == RuleKind::Socket && !protection.own_sockets)
             || (grant.kind == RuleKind::Port && !protection.has_proxy)
     };
-    if grants.iter().any(is_useless) || (grants.is_empty() && lines.iter().any(|line| says(line, OFFLINE))) {
+    let any = |signs| lines.iter().any(|line| says(line, signs));
+    let cannot_connect =
+        !(protection.own_loopback && protection.own_sockets) && any(REFUSED) && any(&["connect", "socket"]);
+    if grants.iter().any(is_useless) || (grants.is_empty() && (any(OFFLINE) || cannot_connect)) {
         return vec![outside];
     }
     grants.into_iter().take(MAX_GRANTS).collect()
@@ -150,7 +158,12 @@ fn of_path(path: &Path, line: &str, is_refused: bool, layout: &Layout, home: Opt
                 .parent()
                 .filter(|folder| rustix::fs::access(*folder, rustix::fs::Access::WRITE_OK).is_ok())?;
             // Such a folder is too much to ask for, so the grant makes just the new file or folder.
-            let is_broad = Some(folder) == home
+            let is_shared = |home: &Path| {
+                ["", ".config", ".cache", ".local", ".local/share"]
+                    .iter()
+                    .any(|shared| folder == home.join(shared))
+            };
+            let is_broad = home.is_some_and(is_shared)
                 || folder.iter().count() <= 2
                 || layout.writable().any(|writable| writable.starts_with(folder));
             let slash = if first_missing != path || line.contains("dir") { "/" } else { "" };

@@ -17,7 +17,7 @@ use hames_kernel::rules::{allows, restricts};
 use hames_protocol::{ChangedFiles, Effects, Job, Rule, RuleKind};
 use parking_lot::Mutex;
 use pool::Pool;
-pub use rights::{Rights, Stance};
+pub use rights::{CREDENTIALS, Rights, Stance};
 use tokio::sync::oneshot;
 
 use crate::network::{Lease, Network};
@@ -70,7 +70,7 @@ impl LocalEnv {
         layout
             .guarded_in_writable()
             .map(|(path, _)| path.to_owned())
-            .filter(|path| !path.iter().any(|name| name == ".git"))
+            .filter(|path| path.exists() && !path.iter().any(|name| name == ".git"))
             .collect()
     }
 
@@ -280,15 +280,29 @@ impl Env for LocalEnv {
 
     async fn spawn(&self, command: Command) -> Result<u32, EnvError> {
         // Only what exists can be granted to a command.
-        let (once, lasting) = (self.once.lock().clone(), self.pool.network.lasting.lock().clone());
-        let may_create =
-            |grant: &&Rule| grant.kind == RuleKind::Write && (self.pool.rights.stance)() == Stance::Confined;
-        for grant in once
-            .iter()
-            .filter(may_create)
-            .chain(lasting.iter().filter(may_create).filter(|grant| grant.pattern.ends_with('/')))
+        let (rights, once) = (&self.pool.rights, self.once.lock().clone());
+        let is_meant = |grant: &Rule| {
+            once.contains(grant)
+                || grant
+                    .path()
+                    .and_then(Path::file_name)
+                    .is_some_and(|name| command.text.contains(&*name.to_string_lossy()))
+        };
+        let is_open = |grant: &Rule| {
+            (rights.admits)(grant) && !rights.rules.deny.iter().any(|rule| restricts(rule, grant))
+        };
+        let all = [&once[..], &self.pool.network.lasting.lock(), &rights.rules.allow].concat();
+        let writes = all.iter().filter(|grant| {
+            grant.kind == RuleKind::Write
+                && !grant.pattern.contains('*')
+                && (rights.stance)() == Stance::Confined
+        });
+        for grant in
+            writes.filter(|grant| (grant.pattern.ends_with('/') || is_meant(grant)) && is_open(grant))
         {
-            let _ = if grant.pattern.ends_with('/') {
+            let is_folder = grant.pattern.ends_with('/')
+                || ["mkdir", "worktree", "clone"].iter().any(|word| command.text.contains(word));
+            let _ = if is_folder {
                 fs::create_dir_all(&grant.pattern)
             } else {
                 fs::File::create_new(&grant.pattern).map(drop)

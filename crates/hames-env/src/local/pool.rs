@@ -166,7 +166,8 @@ impl Pool {
 
     pub async fn running_jobs(&self) -> Result<Vec<Job>, EnvError> {
         let mut jobs = Vec::new();
-        for helper in self.all() {
+        let any = !self.jobs.lock().is_empty();
+        for helper in self.all().into_iter().filter(|_| any) {
             jobs.extend(helper.jobs().await?);
         }
         Ok(jobs)

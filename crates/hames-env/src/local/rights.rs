@@ -10,7 +10,7 @@ use crate::sandbox::{Access, Layout, git_folders, git_guarded};
 use crate::{Protection, Variables};
 
 /// Where credentials are usually kept, below the home folder.
-const CREDENTIALS: &[&str] = &[
+pub const CREDENTIALS: &[&str] = &[
     ".ssh",
     ".gnupg",
     ".aws",
@@ -163,6 +163,12 @@ impl Rights {
             once.iter().filter(is_asked).for_each(|rule| widen(&mut layout, rule));
         }
         self.rules.deny.iter().for_each(|rule| narrow(&mut layout, rule));
+        // A file that is a mount of its own cannot be replaced, which is how git and most editors write.
+        let is_loose = |file: &&Path| {
+            file.is_file() && file.parent().is_some_and(|folder| *layout.access(folder) == Access::Write)
+        };
+        let loose: Vec<_> = layout.writable().filter(is_loose).map(PathBuf::from).collect();
+        loose.iter().for_each(|file| drop(layout.0.remove(file)));
         layout
     }
 
@@ -190,6 +196,11 @@ impl Rights {
             }
         }
         read_only.iter().for_each(|path| layout.narrow(path, Access::Read, false));
+        // Until it exists, this holds only for the file tools.
+        let own = self.project.join(".hames");
+        layout.0.extend(
+            (*layout.access(&own) == Access::Write && !own.is_symlink()).then_some((own, Access::Read)),
+        );
         let hidden = at_home(CREDENTIALS).into_iter().chain([self.data_folder.clone()]);
         hidden
             .filter(|path| *path != self.project)

@@ -24,6 +24,9 @@ const WAIT_FOR_A_CALL: Duration = Duration::from_secs(10);
 const MAX_QUEUED: usize = 256;
 const MAX_REFUSED: usize = 5;
 
+/// Stands for `port(*)`.
+pub const ANY_PORT: u16 = 0;
+
 /// The grants of one call, which last as long as it or its job.
 pub type Lease = Mutex<Vec<Rule>>;
 /// Whoever takes a question hands back the way to its answer.
@@ -85,7 +88,7 @@ impl Network {
     pub fn ports(&self, once: &Lease) -> Vec<u16> {
         let all = [&self.rights.rules.allow[..], &self.lasting.lock(), &once.lock()].concat();
         let ports = all.iter().filter(|rule| rule.kind == RuleKind::Port && self.verdict(rule) == Some(true));
-        ports.filter_map(|rule| rule.pattern.parse().ok()).collect()
+        ports.map(|rule| rule.pattern.parse().unwrap_or(ANY_PORT)).collect()
     }
 
     fn is_denied(&self, need: &Rule) -> bool {

@@ -107,7 +107,7 @@ impl Running {
         listeners.retain(
             |listener, _| !matches!(listener, Listener::Relay(port) if !is_granted(&self.network, *port)),
         );
-        for &port in ports.iter().filter(|_| self.own_loopback) {
+        for &port in ports.iter().filter(|port| self.own_loopback && **port != super::ANY_PORT) {
             let network = self.network.clone();
             let handle = move |stream| {
                 let allowed = is_granted(&network, port);

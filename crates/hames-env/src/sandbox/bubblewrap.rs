@@ -40,7 +40,7 @@ pub fn inner(program: &Path, layout: &Layout) -> Vec<OsString> {
             }
             // Without `--dev-bind` a device cannot be opened, so it does not pass for an empty file.
             Access::Hidden => ("--ro-bind", Some(Path::new("/dev/null"))),
-            Access::Read => ("--ro-bind", Some(&**path)),
+            Access::Read => ("--ro-bind-try", Some(&**path)),
             Access::Write if path.starts_with("/dev") => ("--dev-bind", Some(&**path)),
             Access::Write => ("--bind", Some(&**path)),
             Access::Private(source) => ("--bind", Some(&**source)),

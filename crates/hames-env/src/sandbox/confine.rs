@@ -92,7 +92,10 @@ impl Confinement {
     }
 
     fn landlock(&self) -> Result<RulesetStatus, landlock::RulesetError> {
-        let (abi, ports) = (ABI::from(i32::from(self.abi)), self.ports.as_ref().filter(|_| self.abi >= TCP));
+        let (abi, ports) = (
+            ABI::from(i32::from(self.abi)),
+            self.ports.as_ref().filter(|ports| self.abi >= TCP && !ports.contains(&crate::network::ANY_PORT)),
+        );
         let mut ruleset = Ruleset::default().handle_access(AccessFs::from_all(abi))?;
         if ports.is_some() {
             ruleset = ruleset.handle_access(AccessNet::ConnectTcp)?;

@@ -61,9 +61,15 @@ pub fn git_guarded(project: &Path, folders: &[PathBuf]) -> Vec<PathBuf> {
         guarded.extend(
             ["hooks", "config", "config.worktree", "commondir", "gitdir"].map(|name| folder.join(name)),
         );
+        if depth > 0
+            && folder.ancestors().nth(2).is_some_and(|shared| setting(shared, "worktreeConfig").is_some())
+        {
+            let _ = fs::File::create_new(folder.join("config.worktree"));
+        }
         if folder.join("config").exists() {
             // What does not exist cannot be made read-only.
             let _ = fs::create_dir(folder.join("hooks"));
+            setting(&folder, "worktreeConfig").map(|_| fs::File::create_new(folder.join("config.worktree")));
             let checkout =
                 setting(&folder, "worktree").map_or(project.into(), |checkout| folder.join(checkout));
             guarded.extend(

@@ -33,9 +33,10 @@ pub fn command(program: &Path, layout: &Layout, ports: &[u16]) -> Vec<OsString> 
         definition.push(path);
         command.push(definition);
     }
-    profile.extend(
-        ports.iter().map(|port| format!("(allow network-outbound (remote ip \"localhost:{port}\"))\n")),
-    );
+    let ports = ports
+        .iter()
+        .map(|port| if *port == crate::network::ANY_PORT { "*".into() } else { port.to_string() });
+    profile.extend(ports.map(|port| format!("(allow network-outbound (remote ip \"localhost:{port}\"))\n")));
     command.into_iter().chain(["-p".into(), profile.into(), "--".into()]).collect()
 }
 

@@ -13,7 +13,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use env::*;
-use hames_protocol::{Budget, Effort, Event, Fragment, Hash, Item, Nanos, SessionId, Values};
+use hames_protocol::{
+    AgentCertified, Budget, Effects, Effort, Event, Fragment, Hash, Head, Item, LogSigned, Nanos, SessionId,
+    Values,
+};
 pub use model::*;
 pub use policy::*;
 pub use store::*;
@@ -84,6 +87,31 @@ pub trait Observer: Send + Sync {
     async fn flush(&self) {}
 }
 
+/// Keeps what the agent changes, so that it can be taken back. An error is told to the person, and the work goes on.
+#[async_trait]
+pub trait Checkpoints: Send + Sync {
+    /// A turn begins. What takes time must go on in the background.
+    async fn begin(&self, session: &SessionId, turn: u64, has_jobs: bool);
+
+    /// A call that may write is about to run.
+    async fn before(&self, effects: &Effects) -> Result<(), String>;
+
+    /// It has run. With `has_jobs`, processes of the agent's are still at work.
+    async fn after(&self, effects: &Effects, has_jobs: bool) -> Result<(), String>;
+
+    /// The turn ends. Returns the lines that the agent added and removed.
+    async fn end(&self) -> Result<(u64, u64), String>;
+}
+
+/// An agent's key.
+pub trait Signer: Send + Sync {
+    /// Who vouches for it in this session, and for which grant.
+    fn certificate(&self, session: &SessionId) -> AgentCertified;
+
+    /// Signs the chain that ends at `head`.
+    fn sign(&self, session: &SessionId, head: Head) -> LogSigned;
+}
+
 /// The caps on a session's work.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Limits {
@@ -147,6 +175,10 @@ pub struct Parts {
     pub policies: Vec<(String, Arc<dyn Policy>)>,
     /// Files and processes.
     pub env: Arc<dyn Env>,
+    /// Keeps what the agent changes.
+    pub checkpoints: Option<Arc<dyn Checkpoints>>,
+    /// Signs the log.
+    pub signer: Option<Arc<dyn Signer>>,
     /// The watchers.
     pub observers: Vec<Arc<dyn Observer>>,
     /// What must not reach the log or the model.

@@ -10,6 +10,11 @@ pub trait Policy: Send + Sync {
     /// Judges one call. An error denies it.
     async fn check(&self, call: &PolicyRequest<'_>) -> Result<Decision, String>;
 
+    /// For the log, of a call that it allows: the rules or the mode by which it does.
+    fn basis(&self, _call: &PolicyRequest<'_>) -> Option<String> {
+        None
+    }
+
     /// May approve in a person's place. Asked only when no policy denies and none needs a person.
     async fn review(&self, _call: &PolicyRequest<'_>, _question: &Question, _turn: &Turn) -> bool {
         false

@@ -4,7 +4,6 @@ mod aws;
 mod command;
 mod stored;
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use hames_kernel::parts::{ModelError, ModelErrorKind, ModelEvent};
@@ -15,7 +14,7 @@ use tokio::sync::Mutex;
 
 use crate::Variables;
 use crate::codecs::Api;
-use crate::providers::{Login, Settings, variable};
+use crate::providers::{Login, Providers, Settings, address, variable};
 
 /// Cloud log-ins hand out tokens with at least five minutes left.
 const LIFETIME: Duration = Duration::from_secs(4 * 60);
@@ -25,6 +24,7 @@ enum Source {
     Fixed(String),
     Command(String),
     Aws,
+    Minted(Mint, String),
 }
 
 pub struct Credential {
@@ -36,6 +36,9 @@ pub struct Credential {
     fetched: Mutex<Option<(String, Instant)>>,
 }
 
+/// Makes a token that names the agent to an audience.
+pub type Mint = std::sync::Arc<dyn Fn(&str) -> String + Send + Sync>;
+
 pub type Header = (HeaderName, HeaderValue);
 
 impl Credential {
@@ -43,8 +46,7 @@ impl Credential {
     pub fn find(
         provider: &str,
         settings: &Settings,
-        variables: &Variables,
-        data_folder: &Path,
+        Providers { variables, data_folder, mint, .. }: &Providers,
     ) -> Result<Self, String> {
         let names = settings.key_env.as_ref().map_or(&[][..], |names| names.as_slice());
         if !names.iter().all(|name| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')) {
@@ -53,6 +55,10 @@ impl Credential {
         let set = names.iter().find_map(|name| Some((name, variable(variables, name)?)));
         let run = |command: &str, place: &str| (Source::Command(command.into()), place.to_owned(), true);
         let (source, place, is_token) = match (&settings.key_command, set) {
+            _ if matches!(settings.login, Some(Login::Identity)) => {
+                let audience = address(settings.base_url.as_deref().unwrap_or_default(), variables)?;
+                (Source::Minted(mint()?, audience), "the agent's identity (`hames identity`)".into(), true)
+            }
             (Some(command), _) => (Source::Command(command.clone()), "key_command".into(), false),
             (_, Some((name, key))) => (Source::Fixed(key.into()), name.clone(), name.contains("TOKEN")),
             _ => match (KeyFiles::new(data_folder).get(provider)?, settings.login) {
@@ -66,7 +72,9 @@ impl Credential {
                     "az account get-access-token --scope https://cognitiveservices.azure.com/.default --query accessToken --output tsv",
                     "the Azure log-in (`az login`)",
                 ),
-                (_, None) => (Source::Nothing, names.first().cloned().unwrap_or("key_env".into()), false),
+                (_, None | Some(Login::Identity)) => {
+                    (Source::Nothing, names.first().cloned().unwrap_or("key_env".into()), false)
+                }
             },
         };
         let header = match (&settings.key_header, settings.api.unwrap_or_default()) {
@@ -78,7 +86,7 @@ impl Credential {
             _ => AUTHORIZATION,
         };
         let runs = matches!(source, Source::Command(_) | Source::Aws);
-        let variables = if runs { variables.clone() } else { Variables::new() };
+        let variables = if runs { (*variables).clone() } else { Variables::new() };
         let credential = Self { source, place, header, variables, fetched: Mutex::default() };
         if let Source::Fixed(key) = &credential.source {
             credential.value(key)?;
@@ -93,7 +101,7 @@ impl Credential {
     /// Sixteen bits that change with the account: enough to notice a switch, and too few to reveal a key.
     pub fn account(&self) -> String {
         let mark = match &self.source {
-            Source::Nothing => return String::new(),
+            Source::Nothing | Source::Minted(..) => return String::new(),
             Source::Fixed(text) | Source::Command(text) => text,
             Source::Aws => variable(&self.variables, "AWS_PROFILE").unwrap_or_default(),
         };
@@ -118,6 +126,7 @@ impl Credential {
             (source, None) => {
                 let key = match source {
                     Source::Command(command) => command::run(command, &self.variables).await,
+                    Source::Minted(mint, audience) => Ok(mint(audience)),
                     _ => aws::token(&self.variables).await,
                 };
                 let key = key.map_err(|why| fatal(format!("cannot get a key from {}: {why}", self.place)))?;

@@ -19,12 +19,12 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value, json};
 use settings::Seconds;
 pub use settings::{Login, Settings};
-pub use template::variable;
+pub use template::{address, variable};
 
 use crate::Variables;
 use crate::codecs::Api;
 use crate::endpoint::Endpoint;
-use crate::keys::Credential;
+use crate::keys::{Credential, Mint};
 use crate::model::HttpModel;
 
 /// The key of an endpoint that is named by its address.
@@ -50,6 +50,8 @@ pub struct Providers<'a> {
     pub models: &'a BTreeMap<String, Settings>,
     /// The model that the session used last.
     pub logged: Option<&'a ModelProfile>,
+    /// Asked only for a model whose `login` is `identity`.
+    pub mint: Box<dyn Fn() -> Result<Mint, String> + 'a>,
 }
 
 /// A model with all of its settings.
@@ -157,8 +159,7 @@ impl Providers<'_> {
 
     /// Where a model's key comes from, or else where one is looked for.
     pub fn key_place(&self, choice: &Choice) -> Result<String, String> {
-        let credential =
-            Credential::find(&choice.provider, &choice.settings, self.variables, self.data_folder)?;
+        let credential = Credential::find(&choice.provider, &choice.settings, self)?;
         if credential.is_missing() { Err(credential.place) } else { Ok(credential.place) }
     }
 
@@ -169,7 +170,7 @@ impl Providers<'_> {
         let (api, base_url) = (settings.api.unwrap_or_default(), self.address(choice)?);
         let endpoint =
             Endpoint::new(&base_url, headers(settings, self.variables).map_err(named)?, self.variables)?;
-        let credential = Credential::find(provider, settings, self.variables, self.data_folder)?;
+        let credential = Credential::find(provider, settings, self)?;
         let has_headers =
             settings.headers_env.as_ref().is_some_and(|name| variable(self.variables, name).is_some());
         if credential.is_missing()

@@ -80,7 +80,7 @@ macro_rules! choices {
 }
 
 choices! {
-    Login { Aws, Azure, Gcloud }
+    Login { Aws, Azure, Gcloud, Identity }
     CacheLife { #[serde(rename = "5m")] Short, #[serde(rename = "1h")] Long }
     CallIds { Any, Nine }
     EditTool { Edit, ApplyPatch }

@@ -9,6 +9,7 @@ fn with<T>(variables: &[(&str, &str)], work: impl FnOnce(&Providers) -> T) -> T 
         providers: &none,
         models: &none,
         logged: None,
+        mint: Box::new(|| Err(String::new())),
     })
 }
 

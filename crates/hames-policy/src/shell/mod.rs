@@ -42,6 +42,14 @@ pub fn check_pattern(pattern: &str) -> Result<(), String> {
         Some(_) if !pattern.contains(['\'', '"']) && pattern.split_whitespace().any(is_operator) => Err(
             format!("{pattern:?} is several commands, which are judged one by one; write a rule for each"),
         ),
+        Some(words)
+            if words.first().is_some_and(|name| name.contains(' ') && !name.contains('/'))
+                || pattern.ends_with(":*") && !pattern.contains(" run ") =>
+        {
+            Err(format!(
+                "{pattern:?} would match no command; write just its first words, as in command(git push)"
+            ))
+        }
         Some(_) => Ok(()),
     }
 }

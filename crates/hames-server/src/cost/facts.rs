@@ -22,7 +22,7 @@ pub enum What {
     Attempt { usage: Usage, cost: Option<Nanos>, fee: Nanos, replied: bool, retried: bool },
     Call { fee: Nanos },
     Takeover,
-    Task { turn: u64, end: u64, files: u64, accepted: bool },
+    Task { turn: u64, end: u64, files: u64, lines: (u64, u64), accepted: bool },
     CacheBreak(CacheBreak),
 }
 
@@ -46,14 +46,6 @@ pub struct Facts {
     /// What has changed the prefix since the last request.
     cause: Option<String>,
     facts: Vec<Fact>,
-}
-
-fn name(model: &ModelProfile) -> String {
-    if model.provider.is_empty() {
-        model.model.clone()
-    } else {
-        format!("{}/{}", model.provider, model.model)
-    }
 }
 
 impl Facts {
@@ -92,7 +84,7 @@ impl Facts {
             Payload::ModelProfile(model) => {
                 // A turn starts before its first request names the model.
                 if let Some((at, _)) = self.task.filter(|(at, _)| at + 1 == self.facts.len()) {
-                    self.facts[at].model = name(&model);
+                    self.facts[at].model = model.name();
                 }
                 self.model = model;
             }
@@ -105,13 +97,20 @@ impl Facts {
                 self.task = Some((self.facts.len(), started.options.verify.is_some()));
                 self.note(
                     event,
-                    What::Task { turn: started.turn, end: event.time, files: 0, accepted: false },
+                    What::Task {
+                        turn: started.turn,
+                        end: event.time,
+                        files: 0,
+                        lines: (0, 0),
+                        accepted: false,
+                    },
                 );
             }
             Payload::TurnEnded(ended) => {
                 if let Some((at, checked)) = self.task.take()
-                    && let What::Task { files, accepted, .. } = &mut self.facts[at].what
+                    && let What::Task { files, lines, accepted, .. } = &mut self.facts[at].what
                 {
+                    *lines = ended.lines;
                     (*files, *accepted) =
                         (ended.changed.paths.len() as u64, checked && ended.outcome == Outcome::Done);
                 }
@@ -128,9 +127,8 @@ impl Facts {
                     }
                 }
             }
-            Payload::ApprovalAnswered(ApprovalAnswered { allow: false, .. }) => {
-                self.note(event, What::Takeover)
-            }
+            Payload::ApprovalAnswered(ApprovalAnswered { allow: false, .. })
+            | Payload::FilesRestored(FilesRestored { redo: false, .. }) => self.note(event, What::Takeover),
             Payload::ToolFinished(finished) => self.note(event, What::Call { fee: finished.fee }),
             Payload::RequestStarted(started) => drop(self.in_flight.insert(started.request, started)),
             Payload::RequestFinished(finished) => {
@@ -148,7 +146,7 @@ impl Facts {
     }
 
     fn note(&mut self, event: &Event, what: What) {
-        self.facts.push(Fact { time: event.time, model: name(&self.model), agent: MAIN.into(), what });
+        self.facts.push(Fact { time: event.time, model: self.model.name(), agent: MAIN.into(), what });
     }
 
     /// `retried` is set for a failure.
@@ -175,7 +173,7 @@ impl Facts {
         let facts = [attempt].into_iter().chain(found.map(What::CacheBreak));
         self.facts.extend(facts.map(|what| Fact {
             time: event.time,
-            model: name(&model),
+            model: model.name(),
             agent: agent.clone(),
             what,
         }));
@@ -196,7 +194,7 @@ impl Facts {
         let tokens = before.input.min(input).saturating_sub(usage.cache_read);
         let minutes = event.time.saturating_sub(before.time) / 60_000;
         let cause = match cause {
-            _ if before.origin != model.origin() => format!("a switch to {}", name(model)),
+            _ if before.origin != model.origin() => format!("a switch to {}", model.name()),
             Some(cause) => cause,
             None if !had_cached || tokens < SLACK_TOKENS => return None,
             None if minutes >= CACHE_MINUTES => format!("{minutes} idle minutes"),

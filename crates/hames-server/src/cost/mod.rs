@@ -95,7 +95,9 @@ impl Sum {
                 self.spend.add(Some(fee));
             }
             What::Takeover => row.takeovers += 1,
-            What::Task { end, files, accepted, .. } => {
+            What::Task { end, files, lines, accepted, .. } => {
+                (row.lines_added, row.lines_removed) =
+                    (row.lines_added + lines.0, row.lines_removed + lines.1);
                 (row.tasks, row.accepted, row.files_changed) =
                     (row.tasks + 1, row.accepted + u64::from(accepted), row.files_changed + files);
                 row.seconds += end.saturating_sub(fact.time) as f64 / 1e3;

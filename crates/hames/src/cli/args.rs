@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use hames::protocol::ledger::Grouping;
 
+use super::audit::{AuditArgs, IdentityArgs};
 use super::policy::{PolicyArgs, TrustArgs};
 use super::sandbox::SandboxArgs;
+use super::undo::{DiffArgs, RestoreArgs, RewindArgs};
 
 /// A coding agent that survives crashes without repeating a side effect
 #[derive(Parser)]
@@ -24,6 +26,18 @@ pub enum Command {
     Exec(Box<ExecArgs>),
     /// List, show, search, fork, compact, judge, export, import or delete sessions
     Sessions(SessionsArgs),
+    /// Show what the agent changed in a session
+    Diff(DiffArgs),
+    /// Take back the agent's changes to files in the last turn that made any, and keep yours
+    Undo(RestoreArgs),
+    /// Take back the last undo
+    Redo(RestoreArgs),
+    /// Go back to before a turn: the files, the conversation, or both
+    Rewind(RewindArgs),
+    /// Verify a session's signatures, or list its effects and who allowed them
+    Audit(AuditArgs),
+    /// Print this installation's public keys as a JWKS, rotate them, or make a token
+    Identity(IdentityArgs),
     /// Show what sessions have used and cost, and the cost of each accepted task
     Cost(CostArgs),
     /// List providers, or the models whose names hold some words, with their limits and prices
@@ -271,6 +285,16 @@ pub enum SessionsCommand {
         /// Write to this new file instead of stdout
         #[arg(long, short, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Leave out all content, and keep what `hames audit verify` needs
+        #[arg(long)]
+        redact: bool,
+    },
+    /// Print the exact body that a request had
+    Request {
+        /// The session
+        id: String,
+        /// The request's number, from 1. Each retry and summary has its own
+        step: u64,
     },
     /// Read an exported session, check its hash chain, and print its id
     Import {

@@ -90,6 +90,8 @@ const WORK: &[Column] = &[
     }),
     ("calls", |row| count(row.calls)),
     ("files", |row| count(row.files_changed)),
+    ("added", |row| count(row.lines_added)),
+    ("removed", |row| count(row.lines_removed)),
     ("time", |row| {
         if row.seconds < 120.0 {
             format!("{:.0} s", row.seconds)

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use hames::protocol::methods::{Setting, Setup};
+use hames::parts::Store;
+use hames::protocol::SessionId;
+use hames::protocol::methods::{FindParams, Setting, Setup};
 use hames::{Host, Runtime};
 use serde_json::{Value, json};
 
@@ -34,6 +37,17 @@ pub fn host(setup: &Setup) -> Result<Host, Failure> {
     let mut host = Host::new(xdg("XDG_DATA_HOME", ".local/share")?, binary);
     host.config_file = xdg("XDG_CONFIG_HOME", ".config")?.join("config.toml");
     Ok(host)
+}
+
+/// The store, and in it the session with this id, or else this folder's latest.
+pub async fn session(setup: &Setup, id: Option<String>) -> Result<(Arc<dyn Store>, SessionId), Failure> {
+    let runtime = runtime(setup)?;
+    let store = runtime.store(setup)?;
+    let session = runtime
+        .connect(store.clone())
+        .call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id))
+        .await?;
+    Ok((store, session))
 }
 
 fn absolute(path: &Path) -> Result<PathBuf, Failure> {

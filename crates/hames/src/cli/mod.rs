@@ -2,6 +2,7 @@
 
 mod args;
 mod aside;
+mod audit;
 mod cost;
 mod doctor;
 mod exec;
@@ -15,6 +16,7 @@ mod report;
 mod sandbox;
 mod sessions;
 mod transcript;
+mod undo;
 mod upkeep;
 
 use std::process::ExitCode;
@@ -66,6 +68,12 @@ pub fn main() -> ExitCode {
         Command::Outer => hames_env::run_outer().map_err(Failure::failed),
         Command::Sandbox(args) => block_on(sandbox::run(*args)),
         Command::Policy(args) => block_on(policy::run(*args)),
+        Command::Diff(args) => block_on(undo::diff(args)),
+        Command::Undo(args) => block_on(undo::restore(args, undo::Way::Undo)),
+        Command::Redo(args) => block_on(undo::restore(args, undo::Way::Redo)),
+        Command::Rewind(args) => block_on(undo::rewind(args)),
+        Command::Audit(args) => block_on(audit::run(args)),
+        Command::Identity(args) => audit::identity(args),
         Command::Trust(args) => policy::trust(&args),
         Command::Exec(args) => block_on(exec::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),

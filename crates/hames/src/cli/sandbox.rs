@@ -43,7 +43,7 @@ pub async fn run(args: SandboxArgs) -> Result<(), Failure> {
         ([], None) => return print("no sandbox on this machine is used"),
         ([], Some(protection)) => {
             print(&format!(
-                "{:?}: commands cannot write outside the project, read your usual credential files, or use the network",
+                "{:?}: outside the writable folders, commands can neither write nor read your usual credential files, and the network is off",
                 protection.backend
             ))?;
             return protection.gaps().iter().try_for_each(|gap| print(&format!("but {gap}")));

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hames::parts::Store;
 use hames::protocol::methods::*;
-use hames::protocol::{Client, Kind, SessionId, TurnEnded, TurnStarted};
+use hames::protocol::{Client, Event, Kind, SessionId, TurnEnded, TurnStarted};
 use hames_store::bundle;
 use serde::Serialize;
 
@@ -73,7 +73,22 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
         SessionsCommand::Reject(Verdict { id, turn }) => {
             Ok(client.call(JudgeParams { session: find(id).await?, turn, accepted: false }).await?)
         }
-        SessionsCommand::Export { id, output } => export(&*store, &find(id).await?, output.as_deref()).await,
+        SessionsCommand::Export { id, output, redact } => {
+            let secrets = host::runtime(&setup)?.secrets(&setup)?;
+            let holds_secret = |event: &Event| {
+                event.data.as_ref().is_some_and(|data| secrets.mask(data.get()) != data.get())
+            };
+            let tell = |event: &Event| {
+                progress(&format!("hames: event {} holds a secret, so its content is left out", event.seq))
+            };
+            let redacts = |event: &Event| redact || holds_secret(event).then(|| tell(event)).is_some();
+            export(&*store, &find(id).await?, redacts, output.as_deref()).await
+        }
+        SessionsCommand::Request { id, step } => {
+            let (model, request) =
+                hames_kernel::replay(&*store, &find(Some(id)).await?, step).await.map_err(Failure::usage)?;
+            print(&String::from_utf8_lossy(&hames_models::encode(&model, &request).map_err(Failure::failed)?))
+        }
         SessionsCommand::Import { file } => {
             let imported = if file == Path::new("-") {
                 bundle::import(&*store, io::stdin()).await
@@ -124,7 +139,7 @@ fn table<T: Serialize>(
     rows.iter().try_for_each(|row| print(&inert(&line(row))))
 }
 
-fn local_time(milliseconds: u64) -> String {
+pub fn local_time(milliseconds: u64) -> String {
     let time = jiff::Timestamp::from_millisecond(milliseconds as i64).unwrap_or_default();
     time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
@@ -151,15 +166,20 @@ async fn show(client: &dyn Client, session: SessionId, json: bool, follow: bool)
     }
 }
 
-async fn export(store: &dyn Store, session: &SessionId, path: Option<&Path>) -> Result<(), Failure> {
+async fn export(
+    store: &dyn Store,
+    session: &SessionId,
+    redacts: impl FnMut(&Event) -> bool,
+    path: Option<&Path>,
+) -> Result<(), Failure> {
     let exported = match path {
-        None => bundle::export(store, session, &mut BufWriter::new(io::stdout())).await,
+        None => bundle::export(store, session, redacts, &mut BufWriter::new(io::stdout())).await,
         Some(path) => {
             let file = File::options().write(true).create_new(true).mode(0o600).open(path);
             let file = file.map_err(|error| {
                 Failure::usage(format!("cannot create {}: {error}; name a new file", path.display()))
             })?;
-            bundle::export(store, session, &mut BufWriter::new(file))
+            bundle::export(store, session, redacts, &mut BufWriter::new(file))
                 .await
                 .inspect_err(|_| drop(fs::remove_file(path)))
         }

@@ -99,7 +99,12 @@ impl Managed {
         let has_limits = !ceiling.closed.is_empty()
             || managed.credentials.is_some()
             || ceiling.deny.iter().chain(&ceiling.ask).any(is_enforced);
-        ceiling.closed.extend((!managed.unsandboxed.unwrap_or(!has_limits)).then_some(RuleKind::Unsandboxed));
+        // A daemon's socket, such as Docker's, leads out of the sandbox too.
+        ceiling.closed.extend(
+            [RuleKind::Unsandboxed, RuleKind::Socket]
+                .into_iter()
+                .filter(|_| !managed.unsandboxed.unwrap_or(!has_limits)),
+        );
         managed.ceiling = ceiling;
         Ok(managed)
     }

@@ -186,7 +186,9 @@ async fn a_parked_call_survives_a_restart_and_runs_once_when_approved() {
     open.until("approval.requested").await;
     let as_a_crash_leaves_it = world.log();
     open.close().await;
-    assert_eq!((world.log(), world.exists("ledger")), (as_a_crash_leaves_it, false));
+    // Closing adds a signature and nothing else.
+    let added = world.log().strip_prefix(&as_a_crash_leaves_it).unwrap().to_owned();
+    assert!(added.lines().all(|line| line.contains("log.signed")) && !world.exists("ledger"), "{added}");
 
     let open = Open::new(&world, runtime(&world), settings).await;
     open.answer(1, true).await.unwrap();

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
 mod apis;
+mod audit;
 mod budget;
 mod compaction;
 mod cost;
@@ -26,4 +27,6 @@ mod sandbox;
 mod secrets;
 mod sessions;
 mod shell;
+mod telemetry;
 mod tools;
+mod undo;

@@ -64,6 +64,7 @@ fn a_malformed_rule_stops_hames_with_its_file_and_line() {
         ("deny = ['command(a && b)']", "write a rule for each"),
         ("deny = ['host(https://example.com)']", "needs a host such as"),
         ("deny = ['read($HOME/x)']", "variables are not expanded"),
+        ("deny = ['command(git push:*)']", "would match no command"),
         ("deny = [1]", "expected a string"),
         ("denny = ['read(x)']", "did you mean `deny`?"),
     ] {

@@ -206,3 +206,33 @@ fn a_command_that_kills_the_sandbox_gets_a_new_one_and_no_more_rights() {
         "{results:?}"
     );
 }
+
+#[test]
+fn a_grant_for_the_git_configuration_or_for_a_new_path_works() {
+    let world = World::new();
+    world.sh("git init -q; git config extensions.worktreeConfig true");
+    assert!(
+        !world.has_bubblewrap()
+            || inside(&world, &[], "git remote add a b || echo x > .git/config.worktree").code != 0
+    );
+    inside(&world, &["--allow", "write(.git/config)"], "git remote add c d").ok();
+    inside(
+        &world,
+        &["--allow", "write(../new.txt)", "--allow", "write(~/made/)"],
+        "echo x > ../new.txt && touch ../made/x",
+    )
+    .ok();
+    assert!(
+        world.result("write", json!({"path": ".hames/config.toml", "content": ""})).starts_with("Denied")
+    );
+}
+
+#[test]
+fn without_a_loopback_of_its_own_a_test_reaches_its_server_only_with_all_ports() {
+    let (world, flags) = (World::new(), ["--set", "parts.env.namespaces=false"]);
+    let script = "perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalAddr => \"127.0.0.1\", Listen => 1); IO::Socket::INET->new(\"127.0.0.1:\" . $s->sockport) or die \"connect: $!\"'";
+    if has("Landlock with TCP rules", inside(&world, &flags, "test -n \"$HTTP_PROXY\"").code == 0) {
+        assert_has(&inside(&world, &flags, script).stderr, &["it needs unsandboxed"]);
+        inside(&world, &[&flags[..], &["--allow", "port(*)"]].concat(), script).ok();
+    }
+}

@@ -1,0 +1,240 @@
+//! `hames audit` and `hames identity`.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Subcommand};
+use hames::protocol::methods::Setup;
+use hames::protocol::*;
+use hames_store::audit::Audit;
+use hames_store::{bundle, identity};
+use serde::Serialize;
+
+use super::args::{AgentArgs, ConfigArgs};
+use super::output::{print, print_json, print_table, progress};
+use super::{Failure, exec, host, sessions};
+
+#[derive(Args)]
+pub struct AuditArgs {
+    #[command(subcommand)]
+    command: AuditCommand,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Subcommand)]
+enum AuditCommand {
+    /// Check the chain, the signatures and who certified each agent. Exits 1 at a bad event or an unsigned tail
+    Verify {
+        /// A session, or an exported file; by default, this folder's latest session
+        subject: Option<String>,
+        /// The keys to trust, as `hames identity` prints them; by default, this installation's
+        #[arg(long, value_name = "FILE")]
+        jwks: Option<PathBuf>,
+    },
+    /// List each call that ran: its agent, who allowed it, and what it touched
+    Show {
+        /// A session, or an exported file; by default, this folder's latest session
+        subject: Option<String>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct IdentityArgs {
+    #[command(subcommand)]
+    command: Option<IdentityCommand>,
+    #[command(flatten)]
+    config: ConfigArgs,
+}
+
+#[derive(Subcommand)]
+enum IdentityCommand {
+    /// Sign with a new key from now on. The old public key stays in the JWKS
+    Rotate,
+    /// Print a new private key for HAMES_IDENTITY_KEY, and keep nothing
+    New,
+    /// Print a JWT for a new agent with the configured grant, good for five minutes
+    Token {
+        /// Who it is for, such as a gateway's address
+        audience: String,
+    },
+}
+
+pub fn identity(IdentityArgs { command, config }: IdentityArgs) -> Result<(), Failure> {
+    let setup = host::setup(&config, &AgentArgs::default())?;
+    let runtime = host::runtime(&setup)?;
+    match command {
+        None => print(&format!("{:#}", runtime.identity(&setup)?.jwks())),
+        Some(IdentityCommand::New) => print(&identity::new_secret().map_err(Failure::failed)?),
+        Some(IdentityCommand::Token { audience }) => print(&runtime.agent(&setup)?.token(&audience, 300)),
+        Some(IdentityCommand::Rotate) if setup.env.contains_key("HAMES_IDENTITY_KEY") => Err(Failure::usage(
+            "the key is in HAMES_IDENTITY_KEY; put the output of `hames identity new` there",
+        )),
+        Some(IdentityCommand::Rotate) => {
+            runtime
+                .identity(&setup)?
+                .rotate()
+                .map_err(|error| Failure::failed(format!("cannot keep the new key: {error}")))?;
+            progress("hames signs with a new key; give the output of `hames identity` to whoever verifies");
+            Ok(())
+        }
+    }
+}
+
+async fn each_event(
+    setup: &Setup,
+    subject: Option<String>,
+    mut each: impl FnMut(&Event) -> Result<(), String>,
+) -> Result<(), Failure> {
+    if let Some(path) =
+        subject.as_deref().map(Path::new).filter(|path| path.is_file() || path.extension().is_some())
+    {
+        let file = File::open(path)
+            .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
+        return bundle::read(file, each)
+            .map_err(|error| Failure::failed(format!("{}: {error}", path.display())));
+    }
+    let (store, session) = host::session(setup, subject).await?;
+    // From the file's own lines where there is one, as a reader of pages skips what is out of order.
+    if let Ok(log) =
+        File::open(host::host(setup)?.data_folder.join("sessions").join(session.as_str()).join("log.jsonl"))
+    {
+        return bundle::read(log, each)
+            .map_err(|error| Failure::failed(format!("session {session}: {error}")));
+    }
+    let mut after = 0;
+    while let Some(page) =
+        Some(store.read(&session, after).await.map_err(Failure::failed)?).filter(|page| !page.is_empty())
+    {
+        after = page.iter().map(|event| event.seq).fold(after, u64::max);
+        page.iter().try_for_each(&mut each).map_err(Failure::failed)?;
+    }
+    Ok(())
+}
+
+fn pinned(path: &Path) -> Result<Vec<String>, Failure> {
+    let set: serde_json::Value = serde_json::from_str(&exec::read_text("--jwks", path)?).unwrap_or_default();
+    let keys = set["keys"].as_array().into_iter().flatten().filter(|key| key["crv"] == "Ed25519");
+    let keys: Vec<_> = keys.filter_map(|key| key["x"].as_str().map(String::from)).collect();
+    Some(keys).filter(|keys| !keys.is_empty()).ok_or_else(|| {
+        Failure::usage(format!(
+            "--jwks: {} holds no Ed25519 key; make it with `hames identity`",
+            path.display()
+        ))
+    })
+}
+
+pub async fn run(AuditArgs { command, config }: AuditArgs) -> Result<(), Failure> {
+    let setup = host::setup(&config, &AgentArgs::default())?;
+    match command {
+        AuditCommand::Verify { subject, jwks } => {
+            let mut audit = Audit::new(match jwks {
+                Some(path) => pinned(&path)?,
+                None => host::runtime(&setup)?.identity(&setup)?.public_keys(),
+            });
+            each_event(&setup, subject, |event| audit.add(event)).await?;
+            print(&audit.finish().map_err(Failure::failed)?)
+        }
+        AuditCommand::Show { subject, json } => {
+            let mut trail = Trail::default();
+            each_event(&setup, subject, |event| {
+                event.payload().map(|payload| trail.add(event, payload)).map_err(|error| error.to_string())
+            })
+            .await?;
+            if json {
+                return print_json(&trail.calls);
+            }
+            print_table(
+                ["event", "time", "agent", "tool", "allowed by", "outcome", "touched"],
+                trail.calls.iter().map(Acted::row),
+            )
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Acted {
+    seq: u64,
+    time: u64,
+    /// The id of its key, which is also the subject of its tokens.
+    agent: String,
+    tool: String,
+    allowed_by: String,
+    status: Option<CallStatus>,
+    effects: Effects,
+    network: Vec<String>,
+}
+
+#[derive(Default)]
+struct Trail {
+    agent: String,
+    open: HashMap<CallId, usize>,
+    calls: Vec<Acted>,
+}
+
+impl Trail {
+    fn add(&mut self, event: &Event, payload: Option<Payload>) {
+        match payload {
+            Some(Payload::AgentCertified(certified)) => {
+                self.agent =
+                    certified.chain.last().map(|link| identity::key_id(&link.agent)).unwrap_or_default()
+            }
+            Some(Payload::ToolStarted(ToolStarted { call, tool, effects, allowed_by })) => {
+                self.open.insert(call, self.calls.len());
+                self.calls.push(Acted {
+                    seq: event.seq,
+                    time: event.time,
+                    agent: self.agent.clone(),
+                    tool,
+                    allowed_by,
+                    status: None,
+                    effects,
+                    network: Vec::new(),
+                });
+            }
+            Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: true })) => {
+                self.open.get(&call).into_iter().for_each(|at| self.calls[*at].network.push(target.clone()));
+            }
+            Some(Payload::ToolFinished(finished)) => self
+                .open
+                .remove(&finished.call)
+                .into_iter()
+                .for_each(|at| self.calls[at].status = Some(finished.result.status)),
+            _ => {}
+        }
+    }
+}
+
+impl Acted {
+    fn row(&self) -> [String; 7] {
+        let Effects { reads, writes, runs, grants, .. } = &self.effects;
+        let files = [("reads", reads), ("writes", writes)]
+            .into_iter()
+            .flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {}", path.display())));
+        let others = runs
+            .iter()
+            .map(|command| format!("runs {command:?}"))
+            .chain(grants.iter().map(|grant| format!("with {grant}")));
+        let touched: Vec<_> = files
+            .chain(others)
+            .chain(self.network.iter().map(|target| format!("reaches {target}")))
+            .collect();
+        let status = self.status.map_or("open".into(), |status| {
+            serde_json::json!(status).as_str().unwrap_or_default().to_owned()
+        });
+        let (time, agent) = (sessions::local_time(self.time), self.agent.chars().take(8).collect());
+        [
+            self.seq.to_string(),
+            time,
+            agent,
+            self.tool.clone(),
+            self.allowed_by.clone(),
+            status,
+            touched.join(", ").replace('\n', "\\n"),
+        ]
+    }
+}
