@@ -6,6 +6,7 @@
 //!
 //! [`LocalEnv`] keeps one sandboxed helper for each set of grants, so a sandboxed step costs only a fork.
 
+mod absent;
 pub mod checkpoints;
 mod client;
 pub mod helper;
@@ -15,6 +16,7 @@ mod processes;
 mod sandbox;
 mod wire;
 
+pub use absent::Absent;
 pub use client::HelperEnv;
 pub use local::{CREDENTIALS, LocalEnv, Rights, Stance};
 pub use network::Service;

@@ -36,7 +36,7 @@ pub(crate) fn json(call: &Call) -> Result<Value, ToolError> {
 }
 
 /// The schema of `T`, in the small dialect that every provider accepts.
-pub(crate) fn schema<T: JsonSchema>() -> Value {
+pub fn schema<T: JsonSchema>() -> Value {
     let plain = RecursiveTransform(|schema: &mut Schema| {
         for noise in ["title", "format", "minimum", "default", "additionalProperties"] {
             schema.remove(noise);
@@ -55,7 +55,7 @@ pub(crate) fn schema<T: JsonSchema>() -> Value {
 }
 
 /// Fits `arguments` to `T`, forgiving slips whose meaning is plain.
-pub(crate) fn parse<T: DeserializeOwned + JsonSchema>(tool: &str, arguments: &Value) -> Result<T, ToolError> {
+pub fn parse<T: DeserializeOwned + JsonSchema>(tool: &str, arguments: &Value) -> Result<T, ToolError> {
     T::deserialize(arguments).or_else(|_| {
         let schema = schema::<T>();
         serde_path_to_error::deserialize(unquoted(arguments, &schema)).map_err(|error| {

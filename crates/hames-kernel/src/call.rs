@@ -24,6 +24,7 @@ const SLACK: usize = 2_000;
 const GRACE: Duration = Duration::from_secs(5);
 
 const MAX_TARGETS: usize = 500;
+const MAX_DIFF: usize = 16_000;
 
 /// Quick calls log only their result.
 const FIRST_PROGRESS: Duration = Duration::from_millis(100);
@@ -34,11 +35,12 @@ const CHATTY: (usize, Duration) = (256_000, Duration::from_secs(5));
 
 /// What a tool may use during one call.
 pub struct CallContext {
-    turn: Turn,
+    pub(crate) turn: Turn,
     id: CallId,
     env: Arc<dyn Env>,
     values: Mutex<Values>,
     progress: Mutex<String>,
+    diff: Mutex<String>,
     fee: AtomicU64,
 }
 
@@ -56,8 +58,27 @@ impl CallContext {
             env: granting(turn, &[]),
             values: Mutex::default(),
             progress: Mutex::default(),
+            diff: Mutex::default(),
             fee: AtomicU64::default(),
         }
+    }
+
+    /// The session, and the call's number in it. Together they name the call for ever, as an idempotency key must.
+    pub fn id(&self) -> (&SessionId, CallId) {
+        (self.turn.session.id(), self.id)
+    }
+
+    /// Whether a person has been asked about the call and has not allowed it, so that it cannot run yet.
+    pub fn is_waiting(&self) -> bool {
+        let waits = |open: &crate::state::OpenCall| {
+            open.asked.is_some() && !open.answer.as_ref().is_some_and(|answer| answer.allow)
+        };
+        self.turn.session.read(|state| state.calls.get(&self.id).is_some_and(waits))
+    }
+
+    /// The session's labels.
+    pub fn labels(&self) -> std::collections::BTreeMap<String, String> {
+        self.turn.session.read(|state| state.labels.clone())
     }
 
     /// Files and processes.
@@ -123,6 +144,16 @@ impl CallContext {
         if pending.len() > 4 * MAX_PROGRESS {
             *pending = shorten(&self.secrets().mask(std::mem::take(&mut *pending)), MAX_PROGRESS);
         }
+    }
+
+    /// Shows people what the call changed, as a unified diff.
+    pub fn show_diff(&self, diff: String) {
+        let mut diff = self.secrets().mask(diff);
+        if diff.len() > MAX_DIFF {
+            diff.truncate(diff[..diff.floor_char_boundary(MAX_DIFF)].rfind('\n').map_or(0, |end| end + 1));
+            diff.push_str("\\ The rest is left out\n");
+        }
+        *self.diff.lock() = diff;
     }
 
     /// Books a fee for this call, which counts against the budget.
@@ -195,6 +226,9 @@ impl CallContext {
         };
         if let (Some(checkpoints), session) = (plan.checkpoints(&self.turn), &self.turn.session) {
             session.tell_failure(checkpoints.after(&plan.effects, session.has_jobs().await).await).await;
+        }
+        if outcome.is_ok() {
+            let _stopped = self.turn.unless_halted(self.show_buffers(&plan.effects)).await;
         }
         self.finish(Actor::Tool, outcome).await
     }
@@ -275,11 +309,12 @@ impl CallContext {
         let result =
             CallResult { status, content: [Content::text(text)].into_iter().chain(images).collect() };
         let (values, fee) = (std::mem::take(&mut *self.values.lock()), self.fee.load(Relaxed));
+        let diff = std::mem::take(&mut *self.diff.lock());
         if let Err(error) = self
             .turn
             .session
             .journal
-            .log(actor, ToolFinished { call: self.id, result: result.clone(), fee, values })
+            .log(actor, ToolFinished { call: self.id, result: result.clone(), fee, diff, values })
             .await
         {
             self.turn.halt(error.clone().into());

@@ -60,10 +60,12 @@ fn changed_tools(parts: &Parts, prompt: &Prompt) -> Option<Fragment> {
         .filter(|spec| !enabled(&spec.name))
         .map(|spec| format!("{} is no longer available.", spec.name));
     let new = parts.tools.listed().into_iter().filter(|spec| !prompt.tools.contains(spec)).map(|spec| {
-        format!(
-            "{} is available through tool_call. {}\nArguments: {}",
-            spec.name, spec.description, spec.parameters
-        )
+        let way = if prompt.tools.iter().any(|spec| spec.name == "tool_call") {
+            "through tool_call"
+        } else {
+            "by its name"
+        };
+        format!("{} is available {way}. {}\nArguments: {}", spec.name, spec.description, spec.parameters)
     });
     let lines: Vec<_> = gone.chain(new).collect();
     (!lines.is_empty()).then(|| Fragment::new("tools", lines.join("\n")))

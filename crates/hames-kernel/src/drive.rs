@@ -10,7 +10,8 @@ use crate::{Cause, Halt, State, Turn, TurnState, context, repair};
 /// Runs the driver to the turn's end, and logs that end.
 pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     let session = &turn.session;
-    if let Some(checkpoints) = &session.parts.checkpoints {
+    let checkpoints = turn.checkpoints();
+    if let Some(checkpoints) = checkpoints {
         checkpoints.begin(session.id(), turn.state().number, session.has_jobs().await).await;
     }
     let driver = AbortOnDropHandle::new(tokio::spawn(run_driver(turn.clone())));
@@ -30,7 +31,7 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     let mut end =
         TurnEnded { changed: session.parts.env.changed_files().await, ..ended(&turn.state(), result) };
     end.error = end.error.map(|error| session.parts.secrets.mask(error));
-    if let Some(checkpoints) = &session.parts.checkpoints {
+    if let Some(checkpoints) = checkpoints {
         end.lines = session.tell_failure(checkpoints.end().await).await;
     }
     if !stays_open {
@@ -46,6 +47,9 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
 
 async fn run_driver(turn: Turn) -> Result<String, Halt> {
     let session = &turn.session;
+    if let Some(command) = turn.state().options.run {
+        return turn.run_for_the_person(&command).await;
+    }
     context::refresh(session).await?;
     if let Some(focus) = turn.state().options.compact {
         return turn.compact("the user asked for it", &focus).await.map(|()| String::new());

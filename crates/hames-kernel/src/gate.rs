@@ -30,11 +30,7 @@ pub(crate) struct Plan {
 impl Plan {
     /// The session's checkpoints, if the call may write.
     pub fn checkpoints<'a>(&self, turn: &'a Turn) -> Option<&'a dyn Checkpoints> {
-        turn.session
-            .parts
-            .checkpoints
-            .as_deref()
-            .filter(|_| !self.effects.writes.is_empty() || !self.effects.runs.is_empty())
+        turn.checkpoints().filter(|_| !self.effects.writes.is_empty() || !self.effects.runs.is_empty())
     }
 }
 
@@ -85,11 +81,13 @@ impl Batch<'_> {
                 continue;
             }
             let refusal = match planned {
+                Err(error) if error.status == CallStatus::NotStarted => error,
                 Err(error) => ToolError::new(error.message),
                 Ok(plan) => match judge(turn, &open, &plan, &plan.effects).await? {
                     Verdict::JudgeAgain => continue,
                     Verdict::Refuse(message) => ToolError { status: CallStatus::Denied, message },
                     Verdict::Run { allowed_by } => {
+                        turn.unless_halted(context.save_buffers(&plan.effects)).await?;
                         if let Some(checkpoints) = plan.checkpoints(turn) {
                             turn.session
                                 .tell_failure(turn.unless_halted(checkpoints.before(&plan.effects)).await?)

@@ -186,6 +186,11 @@ impl Journal {
         self.head.lock().await.seq
     }
 
+    /// The state, and the number of the last event in it.
+    pub async fn read<T>(&self, look: impl FnOnce(u64, &State) -> T) -> T {
+        look(self.head.lock().await.seq, &self.state.borrow())
+    }
+
     pub fn delta(&self, delta: Delta) {
         let _ = self.live.send(Notification::Delta { session: self.id.clone(), delta });
     }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use hames_protocol::*;
 
-use crate::journal::{Journal, Loaded, entries, failed, load};
-use crate::parts::{Epoch, Parts, Signer, Store, StoreError};
+use crate::journal::{Journal, Loaded, entries, load};
+use crate::parts::{Checkpoints, Epoch, Parts, Signer, Store, StoreError};
+use crate::restore::restore;
 use crate::session::judge;
-use crate::{Cause, Session, SessionError, State, new_session_id, repair, replay};
+use crate::{Cause, Session, SessionError, State, new_session_id, repair};
 
 /// A stored session, locked and read. Its state decides which parts it is then opened with.
 pub struct Opening {
@@ -65,54 +66,16 @@ impl Opening {
         outcome
     }
 
-    /// The state as it was before `turn`, except for what cannot be taken back, such as what was spent.
-    pub async fn before_turn(&self, turn: u64) -> Result<State, StoreError> {
-        let is_it =
-            |payload: &Payload| matches!(payload, Payload::TurnStarted(started) if started.turn == turn);
-        let (found, now) =
-            (replay::find(&*self.store, &self.id, TurnStarted::KIND, is_it).await?, self.state());
-        let (seq, _) = found.ok_or_else(|| {
-            failed(format!("session {} has no turn {turn}; its last is {}", self.id, now.last.turn))
-        })?;
-        let then = load(&*self.store, &self.id, seq - 1, drop).await?.state;
-        let mut values = then.values;
-        values.retain(|key, _| !key.starts_with("setting:"));
-        values.extend(now.values.clone().into_iter().filter(|(key, _)| key.starts_with("setting:")));
-        let (history, fragments, gauge) = (then.history, then.fragments, now.gauge.rebased());
-        let (turn, unfinished, inbox, calls, requests) = Default::default();
-        Ok(State {
-            history,
-            fragments,
-            gauge,
-            values,
-            turn,
-            unfinished,
-            inbox,
-            calls,
-            requests,
-            reply_owed: false,
-            sealed: false,
-            ..now.clone()
-        })
-    }
-
-    /// Logs what a person did outside of any turn, and lets go of the session. The model gets `note` with its next request.
-    pub async fn amend(
+    /// As [`Session::restore`], and then lets go of the session.
+    pub async fn restore(
         self,
-        signer: Option<Arc<dyn Signer>>,
-        events: Vec<Payload>,
-        note: Option<Fragment>,
-    ) -> Result<(), StoreError> {
-        let mut all =
-            entries(Actor::Kernel, signer.as_ref().map(|signer| signer.certificate(&self.id).into()));
-        let note = note.map(|note| Input {
-            id: self.state().last.input + 1,
-            kind: InputKind::Inject,
-            content: vec![Content::Fragment(note)],
-        });
-        all.extend(entries(Actor::User, events.into_iter().chain(note.map(Payload::from))));
-        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new(), signer);
-        let outcome = journal.log_with(|_| all).await;
+        checkpoints: &dyn Checkpoints,
+        signer: Arc<dyn Signer>,
+        params: &methods::RestoreParams,
+    ) -> Result<methods::Restoration, SessionError> {
+        let first = entries(Actor::Kernel, [signer.certificate(&self.id).into()]);
+        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new(), Some(signer));
+        let outcome = restore(&journal, Some(checkpoints), first, params).await;
         journal.close().await;
         outcome
     }

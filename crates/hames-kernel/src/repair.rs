@@ -64,6 +64,7 @@ fn close(call: CallId, open: &OpenCall, cause: Cause) -> ToolFinished {
         call,
         result: CallResult { status, content: vec![Content::text(text)] },
         fee: 0,
+        diff: String::new(),
         values: Default::default(),
     }
 }
@@ -121,6 +122,7 @@ mod tests {
                     call,
                     result: CallResult { status: CallStatus::Ok, content: Vec::new() },
                     fee: 0,
+                    diff: String::new(),
                     values: Values::new(),
                 }
                 .into(),

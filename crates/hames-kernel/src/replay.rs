@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use hames_protocol::{Event, Kind, ModelProfile, Payload, RequestStarted, SessionId};
+use hames_protocol::{Event, Kind, ModelProfile, Payload, RequestStarted, SessionId, TurnEnded};
 
+use crate::SessionError;
 use crate::journal::{failed, load};
 use crate::parts::{Request, Store, StoreError};
 use crate::request::derive;
@@ -26,6 +27,15 @@ pub(crate) async fn find(
             return Ok(Some(found));
         }
         after = last;
+    }
+}
+
+/// How a turn ended, from the log alone.
+pub async fn end_of(store: &dyn Store, id: &SessionId, turn: u64) -> Result<TurnEnded, SessionError> {
+    let is_it = |payload: &Payload| matches!(payload, Payload::TurnEnded(ended) if ended.turn == turn);
+    match find(store, id, TurnEnded::KIND, is_it).await? {
+        Some((_, Payload::TurnEnded(ended))) => Ok(ended),
+        _ => Err(SessionError::Invalid(format!("the log of session {id} has no end of turn {turn}"))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A session that this process writes: its inbox, its turns, and closing it.
+//! A session that this process writes: what a person can do with it, and closing it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,15 +9,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::approval::seal;
-use crate::drive::{drive, ended};
-use crate::journal::{Entries, Journal, entries};
+use crate::drive::ended;
+use crate::inbox::input;
+use crate::journal::{Journal, entries};
 use crate::parts::{Model, Models, Parts, StoreError};
-use crate::{Cause, Halt, State, Subscription, Turn, compaction, picture, repair};
-
-/// The most text that one input may hold.
-const MAX_INPUT_BYTES: usize = 4 << 20;
-/// Text is seldom denser than this, so more than this per token of the window cannot fit.
-const MAX_BYTES_PER_TOKEN: u64 = 5;
+use crate::{Cause, Halt, State, Submission, Subscription, Turn, compaction, picture, repair};
 
 /// A random id.
 pub fn new_session_id() -> SessionId {
@@ -28,7 +24,7 @@ pub fn new_session_id() -> SessionId {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum SessionError {
     /// A turn is running.
-    #[error("a turn is already running; add to it with turn/input, or wait for it")]
+    #[error("a turn is running; wait for it, interrupt it, or add to it with `if_busy`")]
     Busy,
     /// The request makes no sense, for the reason given.
     #[error("{0}")]
@@ -38,9 +34,16 @@ pub enum SessionError {
     Store(#[from] StoreError),
 }
 
-struct Running {
-    turn: Turn,
-    end: watch::Receiver<Option<TurnEnded>>,
+pub(crate) struct Running {
+    pub number: u64,
+    pub turn: Turn,
+    pub end: watch::Receiver<Option<TurnEnded>>,
+}
+
+impl Running {
+    pub fn is_at_work(&self) -> bool {
+        self.end.borrow().is_none()
+    }
 }
 
 /// An open session.
@@ -48,7 +51,7 @@ pub struct Session {
     pub(crate) journal: Arc<Journal>,
     pub(crate) parts: Parts,
     /// The turn started last. Locked while one starts, so that two never run at once.
-    current: tokio::sync::Mutex<Option<Running>>,
+    pub(crate) current: tokio::sync::Mutex<Option<Running>>,
     /// The pictures of the last request, which the next will carry again.
     pub(crate) images: Mutex<HashMap<Hash, Arc<[u8]>>>,
     pub(crate) models: RwLock<Models>,
@@ -90,6 +93,11 @@ impl Session {
         self.journal.subscribe(after)
     }
 
+    /// What it runs on.
+    pub fn parts(&self) -> &Parts {
+        &self.parts
+    }
+
     /// The model that does the work.
     pub fn model(&self) -> Arc<dyn Model> {
         self.models.read().main.clone()
@@ -100,11 +108,6 @@ impl Session {
         *self.models.write() = models;
     }
 
-    /// Lets this machine reach a port of the sandbox, and returns the port to use.
-    pub async fn forward(&self, port: u16) -> Result<u16, SessionError> {
-        self.parts.env.forward(port).await.map_err(|error| SessionError::Invalid(error.to_string()))
-    }
-
     /// Records a person's verdict on a turn, by default the last task.
     pub async fn judge(&self, turn: Option<u64>, accepted: bool) -> Result<(), SessionError> {
         judge(&self.journal, turn, accepted).await
@@ -112,10 +115,7 @@ impl Session {
 
     /// Gives the conversation's fragment called `name`, such as a summary, another text.
     pub async fn rewrite_fragment(&self, name: &str, text: &str) -> Result<(), SessionError> {
-        let current = self.current.lock().await;
-        if current.as_ref().is_some_and(|running| running.end.borrow().is_none()) {
-            return Err(SessionError::Busy);
-        }
+        let _idle = self.hold_idle().await?;
         let (history, fragments) = self.read(|state| (state.history.clone(), state.fragments.clone()));
         let mut items: Vec<Item> = history.iter().map(|item| (**item).clone()).collect();
         let pieces = items
@@ -128,6 +128,17 @@ impl Session {
         *piece = self.admit(vec![Content::Fragment(Fragment::new(name, text))])?.remove(0);
         Ok(compaction::replace(self, &format!("the user edited the {name}"), &history, fragments, items)
             .await?)
+    }
+
+    /// Keeps any turn from starting.
+    pub(crate) async fn hold_idle(&self) -> Result<impl Drop, SessionError> {
+        let current = self.current.lock().await;
+        if current.as_ref().is_some_and(Running::is_at_work) { Err(SessionError::Busy) } else { Ok(current) }
+    }
+
+    /// Logs values that the session is to keep, such as a setting.
+    pub async fn keep(&self, values: Values) -> Result<(), SessionError> {
+        Ok(self.journal.log(Actor::User, StateSet { values }).await?)
     }
 
     pub(crate) async fn has_jobs(&self) -> bool {
@@ -162,62 +173,24 @@ impl Session {
         Ok(Content::Image(Image { blob, media_type: media_type.into(), name: name.into() }))
     }
 
-    /// Adds to the inbox.
-    pub async fn add_input(&self, kind: InputKind, content: Vec<Content>) -> Result<(), SessionError> {
-        let content = self.admit(content)?;
-        Ok(self.journal.log_with(|state| vec![input(state, kind, content)]).await?)
-    }
-
-    /// Starts a turn on `content`. With none, continues the turn that was left open, or starts one on the inbox.
-    pub async fn start_turn(
-        self: &Arc<Self>,
-        content: Vec<Content>,
-        options: TurnOptions,
-    ) -> Result<(), SessionError> {
-        let mut current = self.current.lock().await;
-        if current.as_ref().is_some_and(|running| running.end.borrow().is_none()) {
-            return Err(SessionError::Busy);
-        }
-        if options.verify.as_ref().is_some_and(|command| self.parts.secrets.mask(command) != *command) {
-            return Err(SessionError::Invalid("the check holds a secret's value, which would be logged; have it read that from a variable or a file".into()));
-        }
-        let (is_open, has_input) = self.read(|state| {
-            (state.turn.is_some(), state.inbox.iter().any(|input| input.kind != InputKind::Inject))
-        });
-        let continues = content.is_empty() && is_open && options.compact.is_none();
-        let needs_none = content.is_empty() && (is_open || has_input || options.compact.is_some());
-        let content = if needs_none { None } else { Some(self.admit(content)?) };
-        self.journal
-            .log_with(|state| {
-                // A result that could not be logged has left its call open, as a crash would.
-                let mut all: Entries = entries(Actor::Kernel, repair(state, Cause::Crash));
-                if !continues {
-                    let crashed = || Err(Halt::Failed("hames stopped during this turn".into()));
-                    all.extend(
-                        state.turn.as_ref().map(|turn| (Actor::Kernel, ended(turn, crashed()).into())),
-                    );
-                    all.extend(content.map(|content| input(state, InputKind::Steer, content)));
-                    all.push((Actor::Kernel, TurnStarted { turn: state.last.turn + 1, options }.into()));
-                }
-                all
-            })
-            .await?;
-        let turn = Turn::new(self.clone());
-        let (report, end) = watch::channel(None);
-        *current = Some(Running { turn: turn.clone(), end });
-        tokio::spawn(async move { report.send(Some(drive(turn).await)) });
-        Ok(())
-    }
-
     /// Waits for the end of the turn that was started last.
-    pub async fn wait(&self) -> Option<TurnEnded> {
+    pub(crate) async fn wait(&self) -> Option<TurnEnded> {
         let mut end = self.current.lock().await.as_ref()?.end.clone();
         end.wait_for(Option::is_some).await.ok()?.clone()
     }
 
-    /// Stops the running turn.
-    pub async fn interrupt(&self) {
-        self.halt(Halt::Interrupted).await;
+    /// Stops the running turn, or ends the one that a restart left open.
+    pub async fn interrupt(&self) -> Result<(), SessionError> {
+        let current = self.current.lock().await;
+        if let Some(running) = current.as_ref().filter(|running| running.is_at_work()) {
+            running.turn.halt(Halt::Interrupted);
+            return Ok(());
+        }
+        let ending = |state: &State| {
+            let end = state.turn.as_ref().map(|turn| ended(turn, Err(Halt::Interrupted)).into());
+            entries(Actor::Kernel, repair(state, Cause::Abandoned).into_iter().chain(end))
+        };
+        Ok(self.journal.log_with(ending).await?)
     }
 
     /// Records a person's answer to a parked call, and continues the turn if a restart left it open.
@@ -255,17 +228,20 @@ impl Session {
         if !is_current {
             return Err(answered());
         }
-        match self.start_turn(Vec::new(), TurnOptions::default()).await {
+        if self.read(|state| !state.calls.contains_key(&call)) {
+            return Ok(());
+        }
+        match self.submit(Submission::default()).await {
             // Either way, a running turn has taken the answer.
             Err(SessionError::Busy | SessionError::Invalid(_)) => Ok(()),
-            other => other,
+            other => other.map(drop),
         }
     }
 
     /// Stops the turn and the jobs, and releases the log. Returns the jobs that were running.
     pub async fn close(&self) -> Vec<Job> {
         self.closing.cancel();
-        self.halt(Halt::Closed).await;
+        self.current.lock().await.iter().for_each(|running| running.turn.halt(Halt::Closed));
         self.wait().await;
         self.current.lock().await.take();
         let jobs = self.parts.env.close().await;
@@ -279,7 +255,10 @@ impl Session {
             let _ = self
                 .journal
                 .log_with(|state| {
-                    vec![(Actor::Kernel, input(state, InputKind::Inject, vec![Content::Fragment(note)]).1)]
+                    vec![(
+                        Actor::Kernel,
+                        input(state, InputKind::Inject, vec![Content::Fragment(note)], None),
+                    )]
                 })
                 .await;
         }
@@ -288,36 +267,6 @@ impl Session {
             observer.flush().await;
         }
         jobs
-    }
-
-    async fn halt(&self, reason: Halt) {
-        if let Some(running) = &*self.current.lock().await {
-            running.turn.halt(reason);
-        }
-    }
-
-    /// Masks an input, and refuses one that would fail this request and every later one.
-    fn admit(&self, mut content: Vec<Content>) -> Result<Vec<Content>, SessionError> {
-        content.retain(|piece| !matches!(piece, Content::Text { text } if text.trim().is_empty()));
-        let mut bytes = 0;
-        for piece in &mut content {
-            if let Content::Text { text } | Content::Fragment(Fragment { text, .. }) = piece {
-                *text = self.parts.secrets.mask(std::mem::take(text));
-                bytes += text.len();
-            }
-        }
-        let window =
-            self.model().profile().context_window.map(|tokens| tokens.saturating_mul(MAX_BYTES_PER_TOKEN));
-        let limit = window.map_or(MAX_INPUT_BYTES, |window| window.min(MAX_INPUT_BYTES as u64) as usize);
-        if bytes > limit {
-            return Err(SessionError::Invalid(format!(
-                "the input has {bytes} bytes, and at most {limit} fit the model's window; save it to a file and name that file in the prompt"
-            )));
-        }
-        if content.is_empty() {
-            return Err(SessionError::Invalid("the input is empty; say what the agent should do".into()));
-        }
-        Ok(content)
     }
 }
 
@@ -334,8 +283,4 @@ pub(crate) async fn judge(
         ))
     })?;
     Ok(journal.log(Actor::User, TurnJudged { turn, accepted }).await?)
-}
-
-fn input(state: &State, kind: InputKind, content: Vec<Content>) -> (Actor, Payload) {
-    (Actor::User, Input { id: state.last.input + 1, kind, content }.into())
 }

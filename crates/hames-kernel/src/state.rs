@@ -16,6 +16,7 @@ use crate::window::{Gauge, prompt_tokens};
 /// How much of a running call's output is kept for the model, should the call never finish.
 const KEPT_OUTPUT: usize = 8_000;
 const RECENT_STEPS: usize = 24;
+const KEPT_KEYS: usize = 256;
 
 /// All that a session knows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +24,8 @@ const RECENT_STEPS: usize = 24;
 pub struct State {
     /// Where it works.
     pub folder: PathBuf,
+    /// The host's names for it.
+    pub labels: BTreeMap<String, String>,
     /// The model in use.
     pub model: Option<ModelProfile>,
     /// The system prompt and tools, once they are fixed.
@@ -51,6 +54,8 @@ pub struct State {
     pub reply_owed: bool,
     /// What a person has allowed for the session, each set of rules with its seal.
     pub(crate) granted: Vec<(Vec<Rule>, Hash)>,
+    /// The latest idempotency keys, each with its turn.
+    pub(crate) keys: Vec<(String, u64)>,
     pub(crate) calls: BTreeMap<CallId, OpenCall>,
     pub(crate) requests: BTreeMap<u64, InFlight>,
     pub(crate) gauge: Gauge,
@@ -78,7 +83,7 @@ pub(crate) struct InFlight {
 pub(crate) struct Numbers {
     pub input: u64,
     pub turn: u64,
-    /// The last turn that did more than compact.
+    /// The last turn that worked on an input.
     pub task: u64,
     pub request: u64,
     pub call: CallId,
@@ -104,6 +109,8 @@ pub struct TurnState {
     pub answer: String,
     /// Why the last reply ended.
     pub stop: Stop,
+    /// Someone other than the model has made a call in it.
+    pub(crate) has_called: bool,
 }
 
 /// A call without a result.
@@ -128,7 +135,7 @@ impl State {
     pub fn apply(&mut self, payload: Payload) -> serde_json::Result<()> {
         match payload {
             Payload::SessionCreated(created) => {
-                self.folder = created.folder;
+                (self.folder, self.labels) = (created.folder, created.labels);
                 self.cache_key = created.parent.map_or(created.id.to_string(), |parent| parent.cache_key);
             }
             Payload::Budget(budget) => self.budget = budget,
@@ -146,8 +153,11 @@ impl State {
             Payload::ContextAdded(added) => self.add_context(added),
             Payload::Input(input) => {
                 self.last.input = self.last.input.max(input.id);
+                self.keys.extend(input.key.clone().zip(Some(self.taking_turn())));
+                self.keys.drain(..self.keys.len().saturating_sub(KEPT_KEYS));
                 self.inbox.push(input);
             }
+            Payload::InputWithdrawn(withdrawn) => self.inbox.retain(|input| input.id != withdrawn.input),
             Payload::InputTaken(taken) => {
                 let inputs: Vec<_> =
                     self.inbox.extract_if(.., |input| taken.inputs.contains(&input.id)).collect();
@@ -159,7 +169,7 @@ impl State {
             }
             Payload::TurnStarted(TurnStarted { turn, options }) => {
                 self.last.turn = self.last.turn.max(turn);
-                if options.compact.is_none() {
+                if options.is_task() {
                     (self.last.task, self.unfinished) = (turn, Some(options.clone()));
                 }
                 self.turn = Some(TurnState { number: turn, options, ..TurnState::default() });
@@ -188,7 +198,10 @@ impl State {
                 }
             }
             Payload::RequestFinished(finished) => self.finish_request(finished),
-            Payload::CallMade(made) => self.open_call(made.call, made.caller),
+            Payload::CallMade(made) => {
+                self.turn.iter_mut().for_each(|turn| turn.has_called = true);
+                self.open_call(made.call, made.caller)
+            }
             Payload::ApprovalRequested(asked) => self.update_call(asked.call, |open| {
                 (open.asked, open.answer) = (Some(asked), None);
             }),
@@ -220,6 +233,19 @@ impl State {
     /// The calls that have no result yet.
     pub fn open_calls(&self) -> Vec<Call> {
         self.calls.values().map(|open| open.call.clone()).collect()
+    }
+
+    /// Whether no turn has ever started.
+    pub fn is_unused(&self) -> bool {
+        self.last.turn == 0 && self.last.input == 0
+    }
+
+    /// The turn that would take an input added now.
+    pub(crate) fn taking_turn(&self) -> u64 {
+        self.turn
+            .as_ref()
+            .filter(|turn| turn.options.is_task())
+            .map_or(self.last.turn + 1, |turn| turn.number)
     }
 
     /// Whether a call waits for a person.
@@ -296,7 +322,7 @@ impl State {
         }
     }
 
-    fn finish_call(&mut self, ToolFinished { call, result, fee, values }: ToolFinished) {
+    fn finish_call(&mut self, ToolFinished { call, result, fee, values, .. }: ToolFinished) {
         let Some(open) = self.calls.remove(&call) else { return };
         self.set_values(values);
         self.book(Usage::default(), Some(fee));

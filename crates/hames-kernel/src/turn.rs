@@ -13,8 +13,9 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::inbox::input;
 use crate::journal::entries;
-use crate::parts::{Model, ModelError, StoreError};
+use crate::parts::{Checkpoints, Model, ModelError, StoreError};
 use crate::{Cause, Fill, Session, State, TurnState, compaction, gate, repair, sample};
 
 /// Why a turn cannot go on.
@@ -201,6 +202,27 @@ impl Turn {
         }
         *self.verified.lock() = Some(self.session.read(|state| state.last.call));
         Ok(None)
+    }
+
+    /// Runs the person's own command, and leaves its output for the model's next request.
+    pub(crate) async fn run_for_the_person(&self, command: &str) -> Result<String, Halt> {
+        // A turn that a crash left open is entered again, and the command may have run by then.
+        if self.session.read(|state| state.turn.as_ref().is_some_and(|turn| turn.has_called)) {
+            return Err(Halt::Failed("hames stopped during this command, so it is not run again".into()));
+        }
+        let output =
+            Content::join(&self.call_as(Actor::User, "shell", json!({"command": command})).await?.content);
+        let note =
+            vec![Content::Fragment(Fragment::new("command", format!("The user ran: {command}\n{output}")))];
+        let added = |state: &State| vec![(Actor::User, input(state, InputKind::Inject, note, None))];
+        self.session.journal.log_with(added).await?;
+        Ok(output)
+    }
+
+    /// The session's checkpoints, unless what this turn changes is the person's own doing.
+    pub(crate) fn checkpoints(&self) -> Option<&dyn Checkpoints> {
+        let is_agents = |state: &State| state.turn.as_ref().is_none_or(|turn| turn.options.run.is_none());
+        self.session.parts.checkpoints.as_deref().filter(|_| self.session.read(is_agents))
     }
 
     /// Fails unless the checks pass, whether or not the driver has run them since its last call.

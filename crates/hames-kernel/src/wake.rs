@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use hames_protocol::{Actor, Content, Fragment, Input, InputKind, TurnOptions};
+use hames_protocol::{Actor, Content, Fragment, Input, InputKind};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Session, SessionError, State};
+use crate::{Session, SessionError, State, Submission};
 
 /// Awaits `news` apart from any turn, and delivers it as a steer. For up to `awaited`, a turn that
 /// would otherwise end waits for it.
@@ -31,7 +31,13 @@ pub(crate) fn watch(
             let input = |state: &State| {
                 vec![(
                     Actor::Tool,
-                    Input { id: *id.insert(state.last.input + 1), kind: InputKind::Steer, content }.into(),
+                    Input {
+                        id: *id.insert(state.last.input + 1),
+                        kind: InputKind::Steer,
+                        content,
+                        key: None,
+                    }
+                    .into(),
                 )]
             };
             // If the log fails, so does the turn's next append, which reports it.
@@ -43,7 +49,7 @@ pub(crate) fn watch(
             && !session.closing.is_cancelled()
             && session.read(|state| state.inbox.iter().any(|input| Some(input.id) == id))
         {
-            match session.start_turn(Vec::new(), TurnOptions::default()).await {
+            match session.submit(Submission::default()).await {
                 Err(SessionError::Busy) => drop(session.wait().await),
                 _ => break,
             }

@@ -1,11 +1,13 @@
 //! One server, and the pooled connection to it.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use hames_kernel::parts::{ModelError, ModelErrorKind};
+use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, NoProxy, Proxy, Response, Url, redirect};
 
@@ -23,8 +25,16 @@ pub struct Endpoint {
     headers: HeaderMap,
     proxy: Option<Proxy>,
     tls: bool,
-    client: OnceLock<Result<Client, String>>,
+    /// What the client is built from, besides `tls`.
+    route: String,
+    client: Shared,
 }
+
+type Shared = Arc<OnceLock<Result<Client, String>>>;
+
+/// Lets sessions share connections, and one copy of the system's certificates.
+#[derive(Default)]
+pub struct Connections(Mutex<HashMap<(bool, String), Shared>>);
 
 impl Endpoint {
     pub fn new(base_url: &str, headers: HeaderMap, variables: &Variables) -> Result<Self, String> {
@@ -59,7 +69,13 @@ impl Endpoint {
         let tls = https || address.is_some_and(|address| address.starts_with("https:"));
         let proxy = address.map(Proxy::all).transpose().map_err(|_| "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY is not an address such as http://proxy.example.com:3128")?;
         let proxy = proxy.map(|proxy| proxy.no_proxy(setting("no_proxy").and_then(NoProxy::from_string)));
-        Ok(Self { url, headers, proxy, tls, client: OnceLock::new() })
+        let route = format!("{address:?} {:?}", setting("no_proxy"));
+        Ok(Self { url, headers, proxy, tls, route, client: Shared::default() })
+    }
+
+    pub fn sharing(self, connections: &Connections) -> Self {
+        let client = connections.0.lock().entry((self.tls, self.route.clone())).or_default().clone();
+        Self { client, ..self }
     }
 
     /// Whether it is likely served from the user's own hardware.

@@ -18,7 +18,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 pub use codecs::Api;
-pub use endpoint::post;
+pub use endpoint::{Connections, post};
 pub use keys::{KeyFiles, Mint};
 pub use providers::{Catalogue, Choice, Providers, Settings, is_preset};
 
@@ -36,7 +36,7 @@ pub fn encode(
 }
 
 /// Writes a file that only its owner may read, so that a reader sees all of one version.
-fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub fn replace_file(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let mut staged = tempfile::NamedTempFile::new_in(folder)?;

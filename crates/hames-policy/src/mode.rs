@@ -5,28 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hames_kernel::CallContext;
 use hames_kernel::parts::{Context, ContextRequest, ToolError, TypedTool};
+pub use hames_protocol::methods::Mode;
 use hames_protocol::{Content, Effects, Fragment};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// The key under which a session keeps a mode that is narrower than the default.
 pub const KEPT_MODE: &str = "setting:mode";
-
-/// How much the agent may do unasked, from least to most.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    /// Only read.
-    Plan,
-    /// Ask before each change or command.
-    Ask,
-    /// Ask only to leave the sandbox.
-    #[default]
-    Auto,
-    /// No sandbox.
-    Full,
-}
 
 /// A session's mode, shared by the parts that go by it. As a context, it tells the model of plan mode.
 #[derive(Clone)]
@@ -79,7 +65,7 @@ impl TypedTool for ExitPlan {
 
     async fn effects(&self, args: &Args, _: &CallContext) -> Result<Effects, ToolError> {
         if self.mode.get() != Mode::Plan {
-            return Err(ToolError::new("Plan mode has already ended. Go on with the work."));
+            return Err(ToolError::new("This session is not in plan mode. Go on with the work."));
         }
         Ok(Effects { question: Some(args.plan.clone()), exclusive: true, ..Effects::default() })
     }

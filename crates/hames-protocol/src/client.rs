@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::methods::Ask;
 use crate::{Event, SessionId};
 
 /// The parameters of one method, which also name it and its response.
@@ -20,6 +22,10 @@ pub trait Method: Serialize + DeserializeOwned + Send {
 /// The JSON-RPC error codes that hames uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorCode {
+    /// The message is not JSON, or is nested too deeply.
+    Unreadable = -32700,
+    /// It is not a JSON-RPC message, or is too large.
+    Malformed = -32600,
     /// There is no such method.
     UnknownMethod = -32601,
     /// The parameters or the configuration are wrong.
@@ -30,10 +36,14 @@ pub enum ErrorCode {
     NotFound = -32001,
     /// Another writer has the session, or a turn is already running.
     Busy = -32002,
+    /// The token does not allow this.
+    Forbidden = -32003,
+    /// The connection was lost, so whether the method was carried out is unknown.
+    Lost = -32004,
 }
 
 /// A method's failure.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct RpcError {
     /// An [`ErrorCode`].
@@ -55,7 +65,7 @@ impl RpcError {
 }
 
 /// A piece of a reply that is still arriving. Deltas are never logged.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", content = "text", rename_all = "snake_case")]
 pub enum Delta {
     /// More words.
@@ -66,8 +76,8 @@ pub enum Delta {
     Arguments(String),
 }
 
-/// What a subscriber is told.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a client is sent unasked.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "params")]
 pub enum Notification {
     /// The log's next event. None is skipped or repeated.
@@ -92,6 +102,21 @@ pub enum Notification {
         /// The session.
         session: SessionId,
     },
+    /// The server no longer needs the answer to a request, as when someone else gave it or the turn was interrupted.
+    /// A host tool should stop and answer: without an answer within 5 s, its outcome is unknown.
+    #[serde(rename = "request/cancelled")]
+    Cancelled {
+        /// The request.
+        id: u64,
+    },
+    /// A request, which `request/answer` answers. On the wire it is a JSON-RPC request.
+    #[serde(skip)]
+    Request {
+        /// Its id.
+        id: u64,
+        /// What is asked.
+        ask: Box<Ask>,
+    },
 }
 
 /// A connection to hames.
@@ -100,7 +125,7 @@ pub trait Client: Send + Sync {
     /// Calls a method by name. [`call`](#method.call) is the typed form.
     async fn request(&self, method: &str, params: &RawValue) -> Result<Box<RawValue>, RpcError>;
 
-    /// The next notification. Dropping the future loses none.
+    /// The next notification; `None` once the connection has ended. Dropping the future loses none.
     async fn notification(&self) -> Option<Notification>;
 }
 

@@ -1,5 +1,6 @@
 //! Money. Amounts are whole billionths of a dollar, so that sums are exact.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Prices, Usage, is_default};
@@ -52,7 +53,7 @@ impl Prices {
 }
 
 /// What a session may spend over its whole life.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Budget {
     /// Money.
@@ -64,7 +65,7 @@ pub struct Budget {
 }
 
 /// What has been spent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Spend {
     /// The money for all that had a price.

@@ -3,6 +3,7 @@
 //! An event keeps its payload as the bytes that were hashed, so one that this version does not
 //! know still verifies and is passed on unchanged.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -13,7 +14,7 @@ use crate::{Hash, Payload};
 pub const FORMAT: u32 = 1;
 
 /// Who caused an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Actor {
     /// A person, or the host that acts for one.
@@ -42,7 +43,7 @@ impl Actor {
 }
 
 /// The end of a chain. The default is the empty chain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Head {
     /// The last event's number.
     pub seq: u64,
@@ -51,7 +52,7 @@ pub struct Head {
 }
 
 /// One record of the log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// Position in the log, from 1.
     pub seq: u64,

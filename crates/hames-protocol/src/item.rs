@@ -4,13 +4,14 @@ use std::fmt;
 use std::ops::AddAssign;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{Hash, Rule, is_default};
 
 /// Names a session. Lower-case letters, digits and `-` only, so it is safe as a file name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct SessionId(String);
 
@@ -44,7 +45,7 @@ impl fmt::Display for SessionId {
 pub type CallId = u64;
 
 /// One piece of a message or a result.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Content {
     /// Plain text.
@@ -84,7 +85,7 @@ impl Content {
 }
 
 /// A picture in a format and size that models accept.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     /// Its bytes.
     pub blob: Hash,
@@ -95,7 +96,7 @@ pub struct Image {
 }
 
 /// Marked context, such as the project's instructions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fragment {
     /// What it is. A later fragment of the same name takes over from an earlier one.
     pub name: String,
@@ -111,7 +112,7 @@ impl Fragment {
 }
 
 /// When an input reaches the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum InputKind {
     /// At the next step.
@@ -123,7 +124,7 @@ pub enum InputKind {
 }
 
 /// A request to run a tool.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Call {
     /// The session's number for it.
     pub id: CallId,
@@ -140,7 +141,7 @@ pub struct Call {
 }
 
 /// Why a reply ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stop {
     /// The model finished.
@@ -155,7 +156,7 @@ pub enum Stop {
 }
 
 /// What the model said in one step.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Reply {
     /// Its words.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -182,7 +183,7 @@ impl Reply {
 }
 
 /// A reply's provider-specific form, such as signed reasoning. It is replayed to its origin only.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Raw {
     /// The [`ModelProfile::origin`] that issued it.
     pub origin: String,
@@ -191,7 +192,7 @@ pub struct Raw {
 }
 
 /// Tokens used. Each is counted in exactly one of `input`, `cache_read`, `cache_write` and `output`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Usage {
     /// Input that was neither read from nor written to a cache.
@@ -229,7 +230,7 @@ impl AddAssign for Usage {
 }
 
 /// What a call may do. Parallelism, permissions and crash recovery are decided from this alone.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Effects {
     /// Resolved files and folders that it reads.
@@ -265,7 +266,7 @@ pub struct Effects {
 }
 
 /// How a call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CallStatus {
     /// It ran and succeeded.
@@ -283,7 +284,7 @@ pub enum CallStatus {
 }
 
 /// A call's result, as the model sees it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CallResult {
     /// How it ended.
     pub status: CallStatus,
@@ -295,7 +296,7 @@ pub struct CallResult {
 ///
 /// A reply holds its own results, so no log can yield a result without a call, two results for one
 /// call, or a message between the two.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Item {
     /// What was said to the model between two requests.
@@ -313,7 +314,7 @@ pub enum Item {
 }
 
 /// A tool, as a model is told of it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolSpec {
     /// What it is called by.
     pub name: String,
@@ -324,7 +325,7 @@ pub struct ToolSpec {
 }
 
 /// A model and how to talk to it. It never holds a key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelProfile {
     /// Its provider, such as `anthropic`; empty for an endpoint that was named by its address.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -372,7 +373,7 @@ impl ModelProfile {
 }
 
 /// Dollars for a million tokens.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Prices {
     /// Uncached input.
@@ -397,7 +398,7 @@ pub struct Prices {
 }
 
 /// The settings of one request, which may change without disturbing the prompt.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RequestSettings {
     /// The longest reply allowed, in tokens. Without it, the model's own limit holds.
@@ -416,7 +417,7 @@ pub struct RequestSettings {
 }
 
 /// How hard a model should think. A codec sends the nearest level that the model has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Effort {
     /// Not at all, where that is possible.
@@ -432,7 +433,7 @@ pub enum Effort {
 }
 
 /// What a turn must deliver besides an answer.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TurnOptions {
     /// The answer must be JSON that matches this JSON Schema.
@@ -444,10 +445,20 @@ pub struct TurnOptions {
     /// The turn only compacts the conversation, with this focus, which may be empty.
     #[serde(skip_serializing_if = "is_default")]
     pub compact: Option<String>,
+    /// The turn only runs this command, as the person's own. Its output is the answer, and the model sees it with the next input.
+    #[serde(skip_serializing_if = "is_default")]
+    pub run: Option<String>,
+}
+
+impl TurnOptions {
+    /// Whether the turn works on an input.
+    pub fn is_task(&self) -> bool {
+        self.compact.is_none() && self.run.is_none()
+    }
 }
 
 /// How a turn ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// Nothing more is owed.
@@ -463,7 +474,7 @@ pub enum Outcome {
 }
 
 /// A process that outlives the call that started it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Job {
     /// Its number.
     pub id: u32,
@@ -472,7 +483,7 @@ pub struct Job {
 }
 
 /// The files that changed during a turn.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ChangedFiles {
     /// Created, changed or removed; relative to the project where they lie inside it.
     pub paths: Vec<String>,

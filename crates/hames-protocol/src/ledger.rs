@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Prices, SessionId};
 
 /// Adds up what stored sessions have used.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct CostParams {
     /// What each row stands for.
@@ -25,7 +26,7 @@ pub struct CostParams {
 }
 
 /// What the rows of a cost report stand for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Grouping {
     /// A session.
@@ -46,7 +47,7 @@ pub enum Grouping {
 }
 
 /// A cost report.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CostReport {
     /// One for each group, by name.
     pub rows: Vec<CostRow>,
@@ -59,7 +60,7 @@ pub struct CostReport {
 }
 
 /// What one group used. A sum of money is `None` if any part of it has no price.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CostRow {
     /// The group.
     pub name: String,
@@ -106,7 +107,7 @@ pub struct CostRow {
 }
 
 /// A request whose prefix was not served from the cache.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CacheBreak {
     /// Its session.
     pub session: SessionId,

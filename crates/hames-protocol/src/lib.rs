@@ -5,12 +5,16 @@
 mod client;
 mod cost;
 mod event;
+#[doc(hidden)]
+pub mod foreign;
 mod hash;
 mod item;
 pub mod ledger;
 pub mod methods;
 mod payload;
 mod rule;
+pub mod schema;
+pub mod wire;
 
 pub use client::{Client, Delta, ErrorCode, Method, Notification, RpcError};
 pub use cost::{Budget, Nanos, Spend, dollars, nanos};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
@@ -45,6 +46,10 @@ macro_rules! payloads {
                 match self { $(Self::$name(_) => $kind,)* }
             }
 
+            pub(crate) fn schemas(generator: &mut schemars::SchemaGenerator) -> serde_json::Map<String, Value> {
+                [$(($kind.into(), generator.subschema_for::<$name>().into())),*].into_iter().collect()
+            }
+
             pub(crate) fn to_raw(&self) -> serde_json::Result<Box<RawValue>> {
                 match self { $(Self::$name(payload) => to_raw_value(payload),)* }
             }
@@ -68,6 +73,7 @@ payloads! {
     "context.added" => ContextAdded,
     "input.added" => Input,
     "input.taken" => InputTaken,
+    "input.withdrawn" => InputWithdrawn,
     "turn.started" => TurnStarted,
     "turn.ended" => TurnEnded,
     "turn.judged" => TurnJudged,
@@ -94,7 +100,7 @@ payloads! {
 pub type Values = BTreeMap<String, Value>;
 
 /// The log's header, always its first event.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionCreated {
     /// The log format.
     pub format: u32,
@@ -117,7 +123,7 @@ pub struct SessionCreated {
 }
 
 /// The event of another session at which a fork begins.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parent {
     /// The other session.
     pub id: SessionId,
@@ -132,14 +138,14 @@ pub struct Parent {
 }
 
 /// The session works in another folder from now on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionMoved {
     /// The new folder.
     pub folder: PathBuf,
 }
 
 /// What every request of the session begins with.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
     /// The system prompt.
     pub system: String,
@@ -148,7 +154,7 @@ pub struct Prompt {
 }
 
 /// A fragment enters the conversation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextAdded {
     /// The fragment.
     pub fragment: Fragment,
@@ -158,7 +164,7 @@ pub struct ContextAdded {
 }
 
 /// Something waits in the inbox.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Input {
     /// Its number in the session.
     pub id: u64,
@@ -166,17 +172,27 @@ pub struct Input {
     pub kind: InputKind,
     /// What it says.
     pub content: Vec<Content>,
+    /// The client's idempotency key for it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<String>,
 }
 
 /// Inputs move from the inbox into the conversation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InputTaken {
     /// Their numbers.
     pub inputs: Vec<u64>,
 }
 
+/// A person takes an input back before the model has seen it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct InputWithdrawn {
+    /// Its number.
+    pub input: u64,
+}
+
 /// A turn begins.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnStarted {
     /// Its number in the session.
     pub turn: u64,
@@ -186,7 +202,7 @@ pub struct TurnStarted {
 }
 
 /// A turn ends.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnEnded {
     /// Its number in the session.
     pub turn: u64,
@@ -214,7 +230,7 @@ pub struct TurnEnded {
 }
 
 /// A person says whether a turn's work is good.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TurnJudged {
     /// The turn.
     pub turn: u64,
@@ -223,14 +239,14 @@ pub struct TurnJudged {
 }
 
 /// Something that the person should know. The model is not told.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NoticeRaised {
     /// What it says.
     pub text: String,
 }
 
 /// A request is about to be sent. Its messages are the conversation up to this event.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestStarted {
     /// Its number in the session. Every attempt has its own.
     pub request: u64,
@@ -252,7 +268,7 @@ pub struct RequestStarted {
 }
 
 /// A side request, such as for a summary.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Aside {
     /// What it is for. A role may have a model of its own.
     pub role: String,
@@ -263,7 +279,7 @@ pub struct Aside {
 }
 
 /// How much of the conversation a side request carries.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     /// None of it.
@@ -282,7 +298,7 @@ pub enum Scope {
 }
 
 /// An attempt failed. Nothing of it enters the conversation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestFailed {
     /// The request.
     pub request: u64,
@@ -300,7 +316,7 @@ pub struct RequestFailed {
 }
 
 /// The model replied.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RequestFinished {
     /// The request.
     pub request: u64,
@@ -314,7 +330,7 @@ pub struct RequestFinished {
 }
 
 /// Someone other than the model makes a call. It stays out of the conversation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CallMade {
     /// The call.
     pub call: Call,
@@ -323,7 +339,7 @@ pub struct CallMade {
 }
 
 /// A call is parked until a person answers.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalRequested {
     /// The call.
     pub call: CallId,
@@ -339,7 +355,7 @@ pub struct ApprovalRequested {
 }
 
 /// How long an approval holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Lasting {
     /// For this call.
@@ -352,7 +368,7 @@ pub enum Lasting {
 }
 
 /// A person answered.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ApprovalAnswered {
     /// The call.
     pub call: CallId,
@@ -373,7 +389,7 @@ pub struct ApprovalAnswered {
 }
 
 /// A command tried to reach a host through the sandbox's proxy.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NetworkAccessed {
     /// The call that was running, or for a background job the next one.
     pub call: CallId,
@@ -384,7 +400,7 @@ pub struct NetworkAccessed {
 }
 
 /// A call is about to run. This event is durable before the call has any effect.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolStarted {
     /// The call.
     pub call: CallId,
@@ -397,7 +413,7 @@ pub struct ToolStarted {
 }
 
 /// A running call printed something.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolOutput {
     /// The call.
     pub call: CallId,
@@ -406,7 +422,7 @@ pub struct ToolOutput {
 }
 
 /// A call is closed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolFinished {
     /// The call.
     pub call: CallId,
@@ -416,20 +432,23 @@ pub struct ToolFinished {
     /// What the call itself cost, such as a search service's fee.
     #[serde(default, skip_serializing_if = "is_default")]
     pub fee: Nanos,
+    /// What it changed in files, as a unified diff of up to 16 KB, for people. The model is not sent it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub diff: String,
     /// Values that the tool keeps, such as the todo list.
     #[serde(default, skip_serializing_if = "is_default")]
     pub values: Values,
 }
 
 /// A part keeps values.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StateSet {
     /// The values.
     pub values: Values,
 }
 
 /// A person had changes to files taken back, or put back.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FilesRestored {
     /// The turns that made them.
     pub turns: Vec<u64>,
@@ -439,14 +458,14 @@ pub struct FilesRestored {
 }
 
 /// An agent begins to write the log.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentCertified {
     /// From the installation's key down to the agent's.
     pub chain: Vec<Certificate>,
 }
 
 /// One key's word for another, in one session. Keys and signatures are Ed25519, in URL-safe base64.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Certificate {
     /// The key that signs.
     pub issuer: String,
@@ -459,7 +478,7 @@ pub struct Certificate {
 }
 
 /// An agent vouches for the chain up to the event before this one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LogSigned {
     /// Its key.
     pub agent: String,
@@ -468,7 +487,7 @@ pub struct LogSigned {
 }
 
 /// What the provider refused is left out from now on. This breaks the prompt's prefix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryRepaired {
     /// The provider's complaint.
     pub cause: String,
@@ -481,7 +500,7 @@ pub struct HistoryRepaired {
 }
 
 /// The conversation is replaced by a shorter one. This breaks the prompt's prefix.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HistoryCompacted {
     /// Why.
     pub cause: String,

@@ -1,72 +1,158 @@
 //! One client's connection: dispatches its requests and queues its notifications.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use hames_kernel::Session;
+use futures_util::future::BoxFuture;
 use hames_protocol::ledger::CostParams;
 use hames_protocol::methods::*;
-use hames_protocol::{Client, Content, ErrorCode, Method, Notification, RpcError};
+use hames_protocol::{Client, ErrorCode, Method, Notification, RpcError, wire};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::{Mutex, mpsc};
 
-use crate::sessions::{invalid, session_error, store_error};
-use crate::{Server, cost};
+use crate::errors::{failed, invalid, session_error, store_error};
+use crate::peer::Peer;
+use crate::sessions::DEFAULT_LIMIT;
+use crate::tokens::{self, Grant};
+use crate::{Server, cost, turns};
 
-/// When a client falls this far behind, its subscriptions wait and later catch up from the log.
-const QUEUE: usize = 64;
+const MAX_OFFERED_TOOLS: usize = 100_000;
 
-/// A client in the server's own process.
+/// A client of a server. Its subscriptions, its offers of tools and its bound sessions end when it is dropped.
 pub struct Connection {
-    server: Arc<Server>,
-    sender: mpsc::Sender<Notification>,
+    pub(crate) caller: Caller,
     receiver: Mutex<mpsc::Receiver<Notification>>,
 }
 
-async fn serve<M: Method>(
-    params: &RawValue,
-    handle: impl AsyncFnOnce(M) -> Result<M::Response, RpcError>,
-) -> Result<Box<RawValue>, RpcError> {
-    let params = serde_json::from_str(params.get())
-        .map_err(|error| invalid(format!("wrong parameters for {}: {error}", M::NAME)))?;
-    to_raw_value(&handle(params).await?).map_err(|error| RpcError::new(ErrorCode::Failed, error))
+/// Who makes a request.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub server: Arc<Server>,
+    pub peer: Arc<Peer>,
+    /// Without one, it may do anything.
+    pub grant: Option<Arc<Grant>>,
 }
 
-#[async_trait]
-impl Client for Connection {
-    async fn request(&self, method: &str, params: &RawValue) -> Result<Box<RawValue>, RpcError> {
-        let (server, store) = (&self.server, &*self.server.store);
+type Outcome = Result<Box<RawValue>, RpcError>;
+
+fn read<M: Method>(params: &RawValue) -> Result<M, RpcError> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(params.get()))
+        .map_err(|error| invalid(format!("wrong parameters for {}: {error}", M::NAME)))
+}
+
+/// Boxed, so that a request holds only its own method's memory.
+fn boxed<'a, M: Method>(
+    work: impl Future<Output = Result<M::Response, RpcError>> + Send + 'a,
+) -> BoxFuture<'a, Outcome> {
+    Box::pin(async move { to_raw_value(&work.await?).map_err(failed) })
+}
+
+impl Caller {
+    /// Carries the request out in a task of its own, so that a caller who leaves stops nothing halfway.
+    pub fn request(&self, method: &str, params: Box<RawValue>) -> impl Future<Output = Outcome> + use<> {
+        let (caller, method) = (self.clone(), method.to_owned());
+        let task = tokio::spawn(async move { caller.dispatch(&method, &params)?.await });
+        async { task.await.map_err(failed)? }
+    }
+
+    fn dispatch(&self, method: &str, params: &RawValue) -> Result<BoxFuture<'_, Outcome>, RpcError> {
+        wire::check_depth(params.get())?;
+        if !params.get().starts_with('{') {
+            return Err(invalid("the parameters must be an object"));
+        }
+        self.grant.iter().try_for_each(|grant| grant.check(method, params))?;
+        let Self { server, peer, .. } = self;
+        let (store, composer) = (&*server.store, &*server.composer);
         macro_rules! dispatch {
             ($($params:ident $name:ident => $body:expr,)*) => {
                 match method {
-                    $($params::NAME => serve(params, async |$name: $params| $body).await,)*
-                    _ => Err(RpcError::new(ErrorCode::UnknownMethod, format!("there is no method {method}; there are {}", [$($params::NAME),*].join(", ")))),
+                    $($params::NAME => read::<$params>(params).map(|$name| boxed::<$params>(async move { $body })),)*
+                    _ => Err(RpcError::new(ErrorCode::UnknownMethod, format!("there is no method {method:.100}; there are {}", NAMES.join(", ")))),
                 }
             };
         }
         dispatch! {
-            CreateParams p => server.create(p.setup).await,
-            ResumeParams p => server.resume(p).await,
-            SubscribeParams p => self.subscribe(p),
+            InitializeParams p => server.initialize(&p.versions),
+            CreateParams p => server.create(p.setup, peer).await,
+            ResumeParams p => server.resume(p, peer).await,
+            SubscribeParams p => self.subscribe(p).await,
+            UnsubscribeParams p => { self.unsubscribe(&p.session); Ok(()) },
+            StatusParams p => self.status(p).await,
+            ConfigureParams p => server.configure(p).await,
+            ContextParams p => server.slot(&p.session)?.host.set_fragments(p.fragments).map_err(invalid),
+            DetachParams p => server.slot(&p.session).map(|slot| *slot.owner.lock() = Weak::new()),
             CloseParams p => Ok(server.close(&p.session).await),
             FindParams p => server.find(p).await,
-            ListParams p => store.list(p.folder.as_deref(), p.limit).await.map_err(store_error),
-            SearchParams p => store.search(&p.query, p.limit).await.map_err(store_error),
+            ListParams p => server.list(p).await,
+            SearchParams p => store.search(&p.query, p.limit.unwrap_or(DEFAULT_LIMIT)).await.map_err(store_error),
             EventsParams p => store.read(&p.session, p.after).await.map_err(store_error),
             ForkParams p => hames_kernel::fork(store, &p.session, p.at).await.map_err(store_error),
-            DeleteParams p => server.delete(&p.session).await,
-            ModelsParams p => server.set_models(p),
-            ForwardParams p => server.session(&p.session)?.forward(p.port).await.map_err(session_error),
-            RewriteParams p => server.session(&p.session)?.rewrite_fragment(&p.name, &p.text).await.map_err(session_error),
-            JudgeParams p => server.judge(p).await,
-            CostParams p => cost::report(store, p).await.map_err(store_error),
+            DeleteParams p => server.delete(p).await,
+            RewriteParams p => server.live(&p.session).await?.session.rewrite_fragment(&p.name, &p.text).await.map_err(session_error),
+            ForwardParams p => server.live(&p.session).await?.session.parts().env.forward(p.port).await.map_err(invalid),
+            DiffParams p => server.diff(p).await,
+            RestoreParams p => server.restore(p).await,
             StartParams p => self.start(p).await,
             InputParams p => self.input(p).await,
-            WaitParams p => server.session(&p.session)?.wait().await.ok_or_else(|| invalid("no turn was started")),
-            InterruptParams p => self.interrupt(p).await,
-            AnswerParams p => server.session(&p.session)?.answer(p.answer).await.map_err(session_error),
+            WithdrawParams p => server.live(&p.session).await?.session.withdraw(p.input).await.map_err(session_error),
+            WaitParams p => self.wait(p).await,
+            InterruptParams p => server.live(&p.session).await?.session.interrupt().await.map_err(session_error),
+            JudgeParams p => self.judge(p).await,
+            AnswerParams p => self.answer(p).await,
+            RegisterParams p => self.register(p),
+            ReplyParams p => peer.reply(p),
+            FileSearchParams p => server.search_files(p).await,
+            StopJobParams p => server.live(&p.session).await?.session.parts().env.kill(p.job).await.map_err(invalid),
+            CommandsParams p => Ok(turns::commands(&server.live(&p.session).await?.session).into_iter().map(|(listed, _)| listed).collect()),
+            ModelsParams p => composer.models(&server.complete(p.setup), &p.words).map_err(invalid),
+            ProvidersParams p => composer.providers(&server.complete(p.setup)).map_err(invalid),
+            LoginParams p => composer.login(&server.complete(p.setup), &p.provider, &p.key).map_err(invalid),
+            ConfigParams p => composer.configuration(&server.complete(p.setup)).map_err(invalid),
+            SaveParams p => composer.save(p.values).map_err(invalid),
+            CostParams p => cost::report(store, p).await.map_err(store_error),
+            MintParams p => tokens::mint(server.options.token.as_deref(), p),
+            ServerStatusParams _p => Ok(server.status()),
+            StopParams p => server.ask_to_stop(p.if_idle).await,
         }
+    }
+
+    async fn status(&self, StatusParams { session }: StatusParams) -> Result<Status, RpcError> {
+        let live = self.server.live(&session).await?;
+        let branch = self.server.composer.branch(&live.session.parts().project);
+        Ok(live.session.status(live.modes.get(), live.modes.usable(), branch).await)
+    }
+
+    fn register(&self, RegisterParams { host, names }: RegisterParams) -> Result<(), RpcError> {
+        let mut tools = self.peer.tools.lock();
+        if tools.len() + names.len() > MAX_OFFERED_TOOLS || host.len() > 200 {
+            return Err(invalid(format!(
+                "a connection offers at most {MAX_OFFERED_TOOLS} tools, and a host's name has at most 200 bytes"
+            )));
+        }
+        tools.extend(names.into_iter().map(|name| (host.clone(), name)));
+        self.server.peers.registered.notify_waiters();
+        Ok(())
+    }
+}
+
+impl Connection {
+    /// Connects to `server`, with every right.
+    pub fn new(server: Arc<Server>) -> Self {
+        Self::granted(server, None)
+    }
+
+    pub(crate) fn granted(server: Arc<Server>, grant: Option<Arc<Grant>>) -> Self {
+        let (peer, receiver) = Peer::new();
+        let peer = Arc::new(peer);
+        server.peers.all.lock().push(Arc::downgrade(&peer));
+        Self { caller: Caller { server, peer, grant }, receiver: Mutex::new(receiver) }
+    }
+}
+
+#[async_trait]
+impl Client for Connection {
+    async fn request(&self, method: &str, params: &RawValue) -> Outcome {
+        self.caller.request(method, params.to_owned()).await
     }
 
     async fn notification(&self) -> Option<Notification> {
@@ -74,60 +160,15 @@ impl Client for Connection {
     }
 }
 
-impl Connection {
-    /// Connects to `server`.
-    pub fn new(server: Arc<Server>) -> Self {
-        let (sender, receiver) = mpsc::channel(QUEUE);
-        Self { server, sender, receiver: Mutex::new(receiver) }
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let (Caller { server, peer, .. }, own) = (&self.caller, Arc::downgrade(&self.caller.peer));
+        peer.gone.cancel();
+        server.peers.all.lock().retain(|other| !other.ptr_eq(&own));
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        for (id, _) in server.slots.lock().iter().filter(|(_, slot)| slot.owner.lock().ptr_eq(&own)) {
+            let (server, id) = (server.clone(), id.clone());
+            runtime.spawn(async move { server.close(&id).await });
+        }
     }
-
-    fn subscribe(&self, SubscribeParams { session, after }: SubscribeParams) -> Result<(), RpcError> {
-        let (mut subscription, sender) =
-            (self.server.session(&session)?.subscribe(after), self.sender.clone());
-        tokio::spawn(async move {
-            while let Ok(Some(notification)) = subscription.next().await
-                && sender.send(notification).await.is_ok()
-            {}
-            let _ = sender.send(Notification::Closed { session }).await;
-        });
-        Ok(())
-    }
-
-    async fn start(&self, params: StartParams) -> Result<(), RpcError> {
-        let session = self.server.session(&params.session)?;
-        session
-            .start_turn(content(&session, params.content).await?, params.options)
-            .await
-            .map_err(session_error)?;
-        // Without the mark, the index still finds the latest session.
-        let _ =
-            self.server.store.mark_latest(&session.read(|state| state.folder.clone()), session.id()).await;
-        Ok(())
-    }
-
-    async fn input(&self, params: InputParams) -> Result<(), RpcError> {
-        let session = self.server.session(&params.session)?;
-        session.add_input(params.kind, content(&session, params.content).await?).await.map_err(session_error)
-    }
-
-    async fn interrupt(&self, params: InterruptParams) -> Result<(), RpcError> {
-        self.server.session(&params.session)?.interrupt().await;
-        Ok(())
-    }
-}
-
-async fn content(session: &Session, pieces: Vec<InputContent>) -> Result<Vec<Content>, RpcError> {
-    let mut content = Vec::new();
-    for piece in pieces {
-        content.push(match piece {
-            InputContent::Text { text } => Content::Text { text },
-            InputContent::Image { name, base64 } => {
-                let bytes = BASE64_STANDARD
-                    .decode(base64)
-                    .map_err(|error| invalid(format!("{name} is not base64: {error}")))?;
-                session.image(&name, bytes).await.map_err(session_error)?
-            }
-        });
-    }
-    Ok(content)
 }

@@ -1,102 +1,189 @@
 //! The sessions that this process has open.
+//!
+//! An idle one is unloaded: its log is released and only its setup stays, from which the next request opens it again.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use hames_kernel::parts::{Parts, Store, StoreError};
-use hames_kernel::{Opening, Session, SessionError, State};
-use hames_protocol::methods::{
-    CloseResponse, FindParams, JudgeParams, ModelsParams, OpenResponse, ResumeParams, Setup,
-};
+use hames_kernel::parts::StoreError;
+use hames_kernel::{Opening, Session, State};
+use hames_protocol::methods::*;
 use hames_protocol::{ErrorCode, RpcError, SessionId};
 use parking_lot::Mutex;
+use serde_json::json;
 
-/// Resolves a client's configuration into parts.
-pub trait Composer: Send + Sync {
-    /// `logged` is the state of a resumed session. An error says what to change.
-    fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String>;
+use crate::errors::{busy, invalid, session_error, store_error};
+use crate::host::Host;
+use crate::peer::Peer;
+use crate::{Composed, Modes, Server};
 
-    /// Deletes what parts keep of a session besides its log, which is gone.
-    fn forget(&self, session: &SessionId);
+const MAX_SESSIONS: usize = 100_000;
+/// An unloaded session's setup holds keys, so it is not kept for ever.
+const FORGET_AFTER: Duration = Duration::from_secs(86_400);
+pub const DEFAULT_LIMIT: u32 = 100;
+
+/// A session that a client has opened.
+pub struct Slot {
+    pub host: Arc<Host>,
+    /// The connection that it ends with.
+    pub owner: Mutex<Weak<Peer>>,
+    /// It was created as bound, so it is not kept if nothing happens in it.
+    is_provisional: bool,
+    /// Locked while the session is loaded, unloaded or closed. `None` once it is closed.
+    setup: tokio::sync::Mutex<Option<Setup>>,
+    live: Mutex<Option<Arc<Live>>>,
+    used: Mutex<Instant>,
 }
 
-/// A session's parts.
-pub struct Composed {
-    /// The parts.
-    pub parts: Parts,
-    /// What the person should know about them.
-    pub notices: Vec<String>,
-    /// Sessions last used before this time, in milliseconds since the Unix epoch, are to be deleted now.
-    pub expiry: Option<u64>,
+/// A loaded session. While anyone but its slot holds this, it is not unloaded.
+pub struct Live {
+    pub session: Arc<Session>,
+    pub modes: Box<dyn Modes>,
+    notices: Vec<String>,
 }
 
-/// Holds sessions for any number of connections.
-pub struct Server {
-    pub(crate) store: Arc<dyn Store>,
-    composer: Box<dyn Composer>,
-    open: Mutex<HashMap<SessionId, Arc<Session>>>,
-}
-
-pub(crate) fn store_error(error: StoreError) -> RpcError {
-    let code = match error {
-        StoreError::NotFound(_) => ErrorCode::NotFound,
-        StoreError::Locked(_) => ErrorCode::Busy,
-        _ => ErrorCode::Failed,
-    };
-    RpcError::new(code, error)
-}
-
-pub(crate) fn session_error(error: SessionError) -> RpcError {
-    match error {
-        SessionError::Busy => RpcError::new(ErrorCode::Busy, error),
-        SessionError::Invalid(message) => invalid(message),
-        SessionError::Store(error) => store_error(error),
+impl Live {
+    fn describe(&self, seq: u64) -> OpenResponse {
+        let Self { session, notices, .. } = self;
+        let (open_calls, unfinished) = session.read(|state| (state.open_calls(), state.unfinished.clone()));
+        let (folder, model) = (session.parts().folder.clone(), session.model().profile().name());
+        OpenResponse {
+            session: session.id().clone(),
+            seq,
+            folder,
+            model,
+            open_calls,
+            unfinished,
+            notices: notices.clone(),
+        }
     }
 }
 
-pub(crate) fn invalid(message: impl ToString) -> RpcError {
-    RpcError::new(ErrorCode::Invalid, message)
+fn not_open(id: &SessionId) -> RpcError {
+    RpcError::new(ErrorCode::NotFound, format!("session {id} is not open; open it with session/resume"))
 }
 
 impl Server {
-    /// A server with no session open.
-    pub fn new(store: Arc<dyn Store>, composer: Box<dyn Composer>) -> Arc<Self> {
-        Arc::new(Self { store, composer, open: Mutex::default() })
+    pub(crate) fn slot(&self, id: &SessionId) -> Result<Arc<Slot>, RpcError> {
+        self.slots.lock().get(id).cloned().ok_or_else(|| not_open(id))
     }
 
-    pub(crate) fn session(&self, id: &SessionId) -> Result<Arc<Session>, RpcError> {
-        let closed = || {
-            RpcError::new(
-                ErrorCode::NotFound,
-                format!("session {id} is not open; open it with session/resume"),
-            )
-        };
-        self.open.lock().get(id).cloned().ok_or_else(closed)
+    pub(crate) fn loaded(&self) -> Vec<Arc<Live>> {
+        self.slots.lock().values().filter_map(|slot| slot.live.lock().clone()).collect()
     }
 
-    pub(crate) async fn create(&self, setup: Setup) -> Result<OpenResponse, RpcError> {
+    /// An open session, loaded again if need be.
+    pub(crate) async fn live(&self, id: &SessionId) -> Result<Arc<Live>, RpcError> {
+        let slot = self.slot(id)?;
+        let setup = slot.setup.lock().await;
+        *slot.used.lock() = Instant::now();
+        if let Some(live) = slot.live.lock().clone() {
+            return Ok(live);
+        }
+        let mut setup = setup.clone().ok_or_else(|| not_open(id))?;
+        Ok(self.load(&slot, id, &mut setup, false).await?.0)
+    }
+
+    pub(crate) fn admit_work(&self) -> Result<(), RpcError> {
+        if self.stopping.is_cancelled() {
+            Err(busy("the server is stopping; try again once it is back"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn new_slot(&self, setup: &Setup, peer: &Arc<Peer>, is_new: bool) -> Result<Arc<Slot>, RpcError> {
+        if self.slots.lock().len() >= MAX_SESSIONS {
+            return Err(busy(format!(
+                "the server has {MAX_SESSIONS} sessions open; close some with session/close"
+            )));
+        }
+        let owner = if setup.bound { Arc::downgrade(peer) } else { Weak::new() };
+        let host = Host::new(setup, self.peers.clone(), peer).map_err(invalid)?;
+        Ok(Arc::new(Slot {
+            host,
+            owner: owner.into(),
+            is_provisional: is_new && setup.bound,
+            setup: None.into(),
+            live: None.into(),
+            used: Instant::now().into(),
+        }))
+    }
+
+    pub(crate) async fn create(&self, setup: Setup, peer: &Arc<Peer>) -> Result<OpenResponse, RpcError> {
+        self.admit_work()?;
+        let setup = self.complete(setup);
+        let slot = self.new_slot(&setup, peer, true)?;
         // First, so that a wrong setting leaves no empty session behind.
-        let composed = self.composer.compose(&setup, None).map_err(invalid)?;
-        self.open(Opening::create(self.store.clone()).await.map_err(store_error)?, composed).await
+        let composed = self
+            .composer
+            .compose(&setup, None)
+            .and_then(|composed| slot.host.join(composed))
+            .map_err(invalid)?;
+        let (_, opened) = self
+            .open(&slot, Opening::create(self.store.clone()).await.map_err(store_error)?, composed)
+            .await?;
+        *slot.setup.lock().await = Some(setup);
+        self.slots.lock().insert(opened.session.clone(), slot);
+        Ok(opened)
     }
 
     pub(crate) async fn resume(
         &self,
-        ResumeParams { session, mut setup, relocate }: ResumeParams,
+        params: ResumeParams,
+        peer: &Arc<Peer>,
     ) -> Result<OpenResponse, RpcError> {
-        let mut opening = Opening::resume(self.store.clone(), session).await.map_err(store_error)?;
+        let (id, mut setup) = (params.session, self.complete(params.setup));
+        let new = self.new_slot(&setup, peer, false)?;
+        let mut own = new.setup.lock().await;
+        loop {
+            let slot = self.slots.lock().entry(id.clone()).or_insert_with(|| new.clone()).clone();
+            if Arc::ptr_eq(&slot, &new) {
+                break;
+            }
+            let mut other = slot.setup.lock().await;
+            let live = slot.live.lock().clone();
+            if let Some(live) = live {
+                *slot.used.lock() = Instant::now();
+                return Ok(live.describe(live.session.approvals().await.0));
+            }
+            // It is not loaded, so this setup takes the place of the one that it had.
+            if other.take().is_some() {
+                self.slots.lock().remove(&id);
+            }
+        }
+        let loaded = self.load(&new, &id, &mut setup, params.relocate).await;
+        match loaded {
+            Ok(_) => *own = Some(setup),
+            Err(_) => drop(self.slots.lock().remove(&id)),
+        }
+        Ok(loaded?.1)
+    }
+
+    async fn load(
+        &self,
+        slot: &Slot,
+        id: &SessionId,
+        setup: &mut Setup,
+        relocate: bool,
+    ) -> Result<(Arc<Live>, OpenResponse), RpcError> {
+        self.admit_work()?;
+        let mut opening = Opening::resume(self.store.clone(), id.clone()).await.map_err(store_error)?;
         let own = opening.state().folder.clone();
         if !relocate && own.is_dir() {
             setup.folder = own;
         } else if !relocate && opening.seq() > 0 {
+            let (own, other) = (own.display(), setup.folder.display());
             opening.notices.push(format!(
-                "the session's folder {} is gone, so it goes on in {}; -C chooses another",
-                own.display(),
-                setup.folder.display()
+                "the session's folder {own} is gone, so it goes on in {other}; -C chooses another"
             ));
         }
-        match self.composer.compose(&setup, Some(opening.state())) {
-            Ok(composed) => self.open(opening, composed).await,
+        match self
+            .composer
+            .compose(setup, Some(opening.state()))
+            .and_then(|composed| slot.host.join(composed))
+        {
+            Ok(composed) => self.open(slot, opening, composed).await,
             Err(message) => {
                 opening.abandon().await;
                 Err(invalid(message))
@@ -106,96 +193,158 @@ impl Server {
 
     async fn open(
         &self,
+        slot: &Slot,
         mut opening: Opening,
-        Composed { parts, mut notices, expiry }: Composed,
-    ) -> Result<OpenResponse, RpcError> {
+        composed: Composed,
+    ) -> Result<(Arc<Live>, OpenResponse), RpcError> {
+        let Composed { parts, modes, mut notices, expiry } = composed;
         notices.append(&mut opening.notices);
-        let (seq, folder, model) = (opening.seq(), parts.folder.clone(), parts.models.main.profile().name());
-        let (open_calls, unfinished) = (opening.state().open_calls(), opening.state().unfinished.clone());
+        let (seq, open_calls) = (opening.seq(), opening.state().open_calls());
         let session = opening.open(parts).await.map_err(store_error)?;
-        self.open.lock().insert(session.id().clone(), session.clone());
         if let Some(expiry) = expiry {
             notices.extend(self.expire(expiry).await);
         }
-        Ok(OpenResponse {
-            session: session.id().clone(),
-            seq,
-            folder,
-            model,
-            open_calls,
-            unfinished,
-            notices,
-        })
+        let live = Arc::new(Live { session, modes, notices });
+        *slot.live.lock() = Some(live.clone());
+        Ok((live.clone(), OpenResponse { open_calls, ..live.describe(seq) }))
     }
 
-    pub(crate) async fn delete(&self, session: &SessionId) -> Result<(), RpcError> {
+    pub(crate) async fn close(&self, id: &SessionId) -> CloseResponse {
+        let Ok(slot) = self.slot(id) else { return CloseResponse::default() };
+        let mut setup = slot.setup.lock().await;
+        let live = slot.live.lock().take();
+        let stopped_jobs = if let Some(live) = &live { live.session.close().await } else { Vec::new() };
+        if slot.is_provisional && live.is_some_and(|live| live.session.read(State::is_unused)) {
+            let _otherwise_it_stays_empty = self.remove(id).await;
+        }
+        if setup.take().is_some() {
+            self.slots.lock().remove(id);
+        }
+        CloseResponse { stopped_jobs }
+    }
+
+    /// Unloads the sessions that are at rest, and that nobody has watched or used for `idle`.
+    pub(crate) async fn unload(&self, idle: Duration) {
+        let slots: Vec<_> = self.slots.lock().iter().map(|(id, slot)| (id.clone(), slot.clone())).collect();
+        for (id, slot) in slots {
+            let live = slot.live.lock().clone();
+            let Some(live) = live else {
+                if slot.used.lock().elapsed() > FORGET_AFTER {
+                    self.close(&id).await;
+                }
+                continue;
+            };
+            let is_held = || Arc::strong_count(&live) > 2;
+            let used = *slot.used.lock();
+            let is_bound = slot.owner.lock().strong_count() > 0;
+            if is_bound || is_held() || !live.session.is_at_rest().await {
+                *slot.used.lock() = Instant::now();
+            } else if let Ok(_setup) = slot.setup.try_lock()
+                && used.elapsed() >= idle
+                && used == *slot.used.lock()
+                && !is_held()
+                && slot.live.lock().take().is_some()
+            {
+                live.session.close().await;
+            }
+        }
+    }
+
+    pub(crate) async fn configure(&self, params: ConfigureParams) -> Result<(), RpcError> {
+        let ConfigureParams { session: id, model, effort, mode } = params;
+        let (live, slot) = (self.live(&id).await?, self.slot(&id)?);
+        let (session, mut kept) = (&live.session, slot.setup.lock().await);
+        let mut setup = kept.clone().ok_or_else(|| not_open(&id))?;
+        if let Some(mode) = mode.filter(|mode| !live.modes.usable().contains(mode)) {
+            let usable = json!(live.modes.usable());
+            return Err(invalid(format!(
+                "the mode {} needs a sandbox that this session lacks, or policy forbids it; there are {usable}",
+                json!(mode)
+            )));
+        }
+        let changes = [("model", json!(model)), ("effort", json!(effort)), ("mode", json!(mode))];
+        for (key, value) in changes.into_iter().filter(|(_, value)| !value.is_null()) {
+            setup.settings.retain(|setting| setting.source != "session/configure" || setting.key != key);
+            setup.settings.push(Setting { key: key.into(), value, source: "session/configure".into() });
+        }
+        let mut values = Default::default();
+        if model.is_some() || effort.is_some() {
+            let parts =
+                session.read(|state| self.composer.compose(&setup, Some(state))).map_err(invalid)?.parts;
+            session.set_models(parts.models);
+            values = parts.kept;
+        }
+        values.extend(live.modes.set(mode.unwrap_or(live.modes.get())));
+        *kept = Some(setup);
+        session.keep(values).await.map_err(session_error)
+    }
+
+    pub(crate) async fn list(&self, filter: ListParams) -> Result<Vec<SessionSummary>, RpcError> {
+        let limit = filter.limit.or(Some(DEFAULT_LIMIT));
+        let mut sessions = self.store.list(ListParams { limit, ..filter }).await.map_err(store_error)?;
+        for summary in &mut sessions {
+            let live = self.slot(&summary.session).ok().and_then(|slot| slot.live.lock().clone());
+            if let Some(live) = live {
+                summary.activity = live.session.activity().await;
+            }
+        }
+        Ok(sessions)
+    }
+
+    pub(crate) async fn delete(
+        &self,
+        DeleteParams { session, labels }: DeleteParams,
+    ) -> Result<Vec<SessionId>, RpcError> {
+        let sessions = match (session, labels.is_empty()) {
+            (Some(session), true) => vec![session],
+            (None, false) => {
+                let found = self.store.list(ListParams { labels, ..ListParams::default() }).await;
+                found.map_err(store_error)?.into_iter().map(|summary| summary.session).collect()
+            }
+            _ => return Err(invalid("name either a `session` or some `labels`")),
+        };
+        // One that cannot be deleted spares no other.
+        let mut outcome = Ok(());
+        for session in &sessions {
+            let was_open = self.slot(session).is_ok();
+            self.close(session).await;
+            // Closing may have deleted it.
+            let is_gone =
+                |error: RpcError| if was_open && error.is(ErrorCode::NotFound) { Ok(()) } else { Err(error) };
+            outcome = outcome.and(self.remove(session).await.or_else(is_gone));
+        }
+        outcome.map(|()| sessions)
+    }
+
+    async fn remove(&self, session: &SessionId) -> Result<(), RpcError> {
         self.store.delete(session).await.map(|()| self.composer.forget(session)).map_err(store_error)
     }
 
-    /// A session that is open somewhere stays.
+    /// A session that is loaded somewhere stays.
     async fn expire(&self, expiry: u64) -> Option<String> {
-        let sessions = match self.store.list(None, u32::MAX).await {
+        let sessions = match self.store.list(ListParams::default()).await {
             Ok(sessions) => sessions,
             Err(error) => return Some(format!("old sessions were not deleted: {error}")),
         };
         let mut deleted = 0;
         for old in sessions.iter().filter(|summary| summary.updated < expiry) {
-            deleted += usize::from(self.delete(&old.session).await.is_ok());
+            deleted += usize::from(self.remove(&old.session).await.is_ok());
         }
         (deleted > 0).then(|| format!("deleted {deleted} session(s) older than retention_days"))
     }
 
-    pub(crate) fn set_models(&self, ModelsParams { session, setup }: ModelsParams) -> Result<(), RpcError> {
-        let session = self.session(&session)?;
-        let composed = session.read(|state| self.composer.compose(&setup, Some(state)));
-        session.set_models(composed.map_err(invalid)?.parts.models);
-        Ok(())
-    }
-
-    pub(crate) async fn judge(
-        &self,
-        JudgeParams { session, turn, accepted }: JudgeParams,
-    ) -> Result<(), RpcError> {
-        let judged = match self.session(&session) {
-            Ok(open) => open.judge(turn, accepted).await,
-            Err(_) => {
-                Opening::resume(self.store.clone(), session)
-                    .await
-                    .map_err(store_error)?
-                    .judge(turn, accepted)
-                    .await
-            }
-        };
-        judged.map_err(session_error)
-    }
-
-    pub(crate) async fn close(&self, id: &SessionId) -> CloseResponse {
-        let session = self.open.lock().remove(id);
-        match session {
-            Some(session) => CloseResponse { stopped_jobs: session.close().await },
-            None => CloseResponse::default(),
-        }
-    }
-
     pub(crate) async fn find(&self, params: FindParams) -> Result<SessionId, RpcError> {
         match params {
-            FindParams::Latest(folder) => {
-                self.store.latest(&folder).await.map_err(store_error)?.ok_or_else(|| {
-                    let message = format!(
-                        "no session has worked in {}; `hames sessions list --all` shows others, for --resume",
-                        folder.display()
-                    );
-                    RpcError::new(ErrorCode::NotFound, message)
-                })
-            }
+            FindParams::Latest(folder) => self.store.latest(&folder).await.map_err(store_error)?.ok_or_else(|| {
+                let folder = folder.display();
+                let message = format!("no session has worked in {folder}; `hames sessions list --all` shows others, for --resume");
+                RpcError::new(ErrorCode::NotFound, message)
+            }),
             FindParams::Id(prefix) => {
                 match &self.store.find(&prefix.trim().to_lowercase()).await.map_err(store_error)?[..] {
                     [only] if !prefix.trim().is_empty() => Ok(only.clone()),
                     [] | [_] => Err(store_error(StoreError::NotFound(format!("{prefix:?}")))),
-                    several => Err(invalid(format!(
-                        "{} sessions start with {prefix:?}; give more of the id",
-                        several.len()
-                    ))),
+                    several => Err(invalid(format!("{} sessions start with {prefix:?}; give more of the id", several.len()))),
                 }
             }
         }

@@ -24,7 +24,7 @@ const FILE: &str = "index-1.sqlite";
 
 /// Trigrams find parts of identifiers, and words in scripts that have no spaces.
 const SCHEMA: &str = "
-    CREATE TABLE sessions (id TEXT PRIMARY KEY, folder TEXT, title TEXT, updated INTEGER, events INTEGER, bytes INTEGER);
+    CREATE TABLE sessions (id TEXT PRIMARY KEY, folder TEXT, title TEXT, updated INTEGER, events INTEGER, bytes INTEGER, labels TEXT);
     CREATE VIRTUAL TABLE texts USING fts5(text, session UNINDEXED, seq UNINDEXED, tokenize = 'trigram');
     INSERT INTO texts (texts, rank) VALUES ('secure-delete', 1);
     PRAGMA user_version = 1;";
@@ -111,10 +111,18 @@ fn catch_up(db: &mut Connection, logs: &[(SessionId, PathBuf)]) -> Result<()> {
                 }
             }
         }
-        let SessionSummary { folder, title, updated, events, .. } = summary;
-        let values =
-            params![session.as_str(), folder.to_string_lossy(), title, updated as i64, events as i64, bytes];
-        db.execute("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?)", values)?;
+        let SessionSummary { folder, title, updated, events, labels, .. } = summary;
+        let labels = serde_json::json!(labels).to_string();
+        let values = params![
+            session.as_str(),
+            folder.to_string_lossy(),
+            title,
+            updated as i64,
+            events as i64,
+            bytes,
+            labels
+        ];
+        db.execute("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
     }
     // Another process may have indexed a session that is newer than `logs`. It will be indexed again.
     known.keys().try_for_each(|gone| remove(&db, gone))?;
@@ -132,16 +140,14 @@ fn summary_of(row: &Row) -> Result<SessionSummary> {
         title: row.get(2)?,
         updated: row.get::<_, i64>(3)? as u64,
         events: row.get::<_, i64>(4)? as u64,
+        labels: serde_json::from_str(&row.get::<_, String>(6)?).unwrap_or_default(),
+        activity: Default::default(),
     })
 }
 
-/// The sessions whose folder passes `wanted`, the most recently used first.
-pub fn list(db: &Connection, wanted: impl Fn(&Path) -> bool, limit: u32) -> Result<Vec<SessionSummary>> {
-    let mut statement = db.prepare("SELECT * FROM sessions ORDER BY updated DESC, id")?;
-    let rows = statement.query_map([], summary_of)?;
-    rows.filter(|row| row.as_ref().map_or(true, |summary| wanted(&summary.folder)))
-        .take(limit as usize)
-        .collect()
+/// All sessions, the most recently used first.
+pub fn list(db: &Connection) -> Result<Vec<SessionSummary>> {
+    db.prepare("SELECT * FROM sessions ORDER BY updated DESC, id")?.query_map([], summary_of)?.collect()
 }
 
 pub fn search(db: &Connection, query: &str, limit: u32) -> Result<Vec<SearchHit>> {

@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hames_kernel::parts::{Claim, Epoch, Grant, Lease, Store, StoreError};
-use hames_protocol::methods::{SearchHit, SessionSummary};
+use hames_protocol::methods::{ListParams, SearchHit, SessionSummary};
 use hames_protocol::{Event, Hash, SessionId};
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -27,7 +27,7 @@ use crate::accounts::SharedAccounts;
 use crate::files::{self, failure};
 use crate::reader::{self, Page};
 use crate::writer::{self, LOG, Writer};
-use crate::{blobs, index};
+use crate::{blobs, index, summary};
 
 /// Keeps each session as a JSONL file under one folder.
 pub struct JsonlStore {
@@ -202,12 +202,8 @@ impl Store for JsonlStore {
         if let Some(session) = marked.filter(|session| self.folder(session).exists()) {
             return Ok(Some(session));
         }
-        let folder = folder.to_owned();
-        Ok(self
-            .indexed(move |db| index::list(db, |other| other == folder, 1))
-            .await?
-            .pop()
-            .map(|summary| summary.session))
+        let mut sessions = self.indexed(index::list).await?.into_iter();
+        Ok(sessions.find(|summary| summary.folder == folder).map(|summary| summary.session))
     }
 
     async fn find(&self, prefix: &str) -> Result<Vec<SessionId>, StoreError> {
@@ -218,12 +214,8 @@ impl Store for JsonlStore {
         Ok(self.ids()?.into_iter().filter(|id| id.as_str().starts_with(prefix)).collect())
     }
 
-    async fn list(&self, folder: Option<&Path>, limit: u32) -> Result<Vec<SessionSummary>, StoreError> {
-        let folder = folder.map(Path::to_owned);
-        self.indexed(move |db| {
-            index::list(db, |other| folder.as_ref().is_none_or(|folder| other.starts_with(folder)), limit)
-        })
-        .await
+    async fn list(&self, filter: ListParams) -> Result<Vec<SessionSummary>, StoreError> {
+        Ok(summary::page(&filter, self.indexed(index::list).await?.into_iter()))
     }
 
     async fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, StoreError> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use hames_kernel::parts::{Claim, Epoch, Grant, Lease, Store, StoreError};
-use hames_protocol::methods::{SearchHit, SessionSummary};
+use hames_protocol::methods::{ListParams, SearchHit, SessionSummary};
 use hames_protocol::{Event, Hash, HistoryCompacted, Kind, SessionId};
 use parking_lot::Mutex;
 
@@ -154,12 +154,10 @@ impl Store for MemoryStore {
         Ok(self.logs.lock().keys().filter(|id| id.as_str().starts_with(prefix)).cloned().collect())
     }
 
-    async fn list(&self, folder: Option<&Path>, limit: u32) -> Result<Vec<SessionSummary>, StoreError> {
+    async fn list(&self, filter: ListParams) -> Result<Vec<SessionSummary>, StoreError> {
         let mut summaries = self.scan(|_, _, _| {});
-        summaries.retain(|summary| folder.is_none_or(|folder| summary.folder.starts_with(folder)));
         summaries.sort_by_key(|summary| Reverse(summary.updated));
-        summaries.truncate(limit as usize);
-        Ok(summaries)
+        Ok(summary::page(&filter, summaries.into_iter()))
     }
 
     async fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, StoreError> {

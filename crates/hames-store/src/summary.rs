@@ -1,6 +1,6 @@
 //! What lists and searches make of events.
 
-use hames_protocol::methods::SessionSummary;
+use hames_protocol::methods::{ListParams, SessionSummary};
 use hames_protocol::{Content, Event, Payload, SessionId};
 
 const TITLE_CHARS: usize = 100;
@@ -13,14 +13,30 @@ pub fn empty(session: &SessionId) -> SessionSummary {
         title: String::new(),
         updated: 0,
         events: 0,
+        labels: Default::default(),
+        activity: Default::default(),
     }
+}
+
+/// The page that `filter` asks for.
+pub fn page(filter: &ListParams, latest_first: impl Iterator<Item = SessionSummary>) -> Vec<SessionSummary> {
+    let wanted = latest_first.filter(|summary| {
+        filter.folder.as_ref().is_none_or(|folder| summary.folder.starts_with(folder))
+            && filter.labels.iter().all(|(name, value)| summary.labels.get(name) == Some(value))
+    });
+    wanted
+        .skip(filter.offset as usize)
+        .take(filter.limit.map_or(usize::MAX, |limit| limit as usize))
+        .collect()
 }
 
 /// Folds `event` into `summary`, and returns its searchable text.
 pub fn absorb(summary: &mut SessionSummary, event: &Event) -> Option<String> {
     (summary.updated, summary.events) = (summary.updated.max(event.time), summary.events.max(event.seq));
     match event.payload().ok()?? {
-        Payload::SessionCreated(created) => summary.folder = created.folder,
+        Payload::SessionCreated(created) => {
+            (summary.folder, summary.labels) = (created.folder, created.labels)
+        }
         Payload::SessionMoved(moved) => summary.folder = moved.folder,
         Payload::Input(input) => {
             let text = Content::join(&input.content);

@@ -61,7 +61,7 @@ impl TypedTool for ApplyPatch {
                 "The patch changes nothing. Mark removed lines with `-` and added ones with `+`.",
             ));
         }
-        call.env().write(changes.clone()).await?;
+        crate::saving::save(call, changes.clone()).await?;
         for Change { path, expected, content, .. } in &changes {
             content.iter().for_each(|content| seen::carry_over(call, path, *expected, content));
         }
@@ -92,7 +92,7 @@ impl Draft<'_> {
             Occupied(known) => return Ok(known.into_mut()),
             Vacant(slot) => slot,
         };
-        let content = match self.call.env().read(path).await? {
+        let content = match self.call.read(path).await? {
             Entry::Folder(names) => return Err(paths::is_folder(self.call, path, &names)),
             Entry::File(bytes) => Some(bytes),
             Entry::Missing => None,

@@ -10,6 +10,7 @@ mod history;
 mod job;
 mod paths;
 mod read;
+mod saving;
 mod search;
 mod seen;
 mod shell;

@@ -64,7 +64,7 @@ pub fn writing(files: impl IntoIterator<Item = Resolved>) -> Effects {
 
 /// The bytes of the file at `path`, or an error that points to the file that was meant.
 pub async fn file_bytes(call: &CallContext, path: &Path) -> Result<Vec<u8>, ToolError> {
-    match call.env().read(path).await? {
+    match call.read(path).await? {
         Entry::File(bytes) => Ok(bytes),
         Entry::Folder(names) => Err(is_folder(call, path, &names)),
         Entry::Missing => Err(missing(call, path).await),

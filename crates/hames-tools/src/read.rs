@@ -41,7 +41,7 @@ impl TypedTool for Read {
     async fn run(&self, args: Args, call: &CallContext) -> Output {
         let path = paths::resolve(call, &args.path).await?.path;
         let name = paths::shown(call, &path);
-        let bytes = match call.env().read(&path).await? {
+        let bytes = match call.read(&path).await? {
             Entry::Missing => return Err(paths::missing(call, &path).await),
             Entry::Folder(names) if names.is_empty() => return said(format!("The folder {name} is empty.")),
             Entry::Folder(names) => return said(window(&names.join("\n"), &args, call.output_limit())?),

@@ -35,7 +35,7 @@ pub async fn named_in(call: &CallContext, command: &str) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in call.values_under(PREFIX).into_keys().map(PathBuf::from) {
         if path.file_name().is_some_and(|name| command.contains(&*name.to_string_lossy()))
-            && let Ok(Entry::File(bytes)) = call.env().read(&path).await
+            && let Ok(Entry::File(bytes)) = call.read(&path).await
             && version(call, &path) == Some(Hash::of(bytes))
         {
             files.push(path);
@@ -46,7 +46,7 @@ pub async fn named_in(call: &CallContext, command: &str) -> Vec<PathBuf> {
 
 pub async fn refresh(call: &CallContext, files: Vec<PathBuf>) {
     for path in files {
-        if let Ok(Entry::File(bytes)) = call.env().read(&path).await
+        if let Ok(Entry::File(bytes)) = call.read(&path).await
             && version(call, &path) != Some(Hash::of(&bytes))
         {
             record(call, &path, &bytes);

@@ -39,7 +39,7 @@ impl TypedTool for Write {
     async fn run(&self, args: Args, call: &CallContext) -> Output {
         let path = paths::resolve(call, &args.path).await?.path;
         let name = paths::shown(call, &path);
-        let old = match call.env().read(&path).await? {
+        let old = match call.read(&path).await? {
             Entry::Folder(names) => return Err(paths::is_folder(call, &path, &names)),
             Entry::File(bytes) => Some(bytes),
             Entry::Missing => None,
@@ -49,9 +49,11 @@ impl TypedTool for Write {
             return said(format!("{name} already has exactly this content, so nothing changed."));
         }
         let expected = old.as_ref().map(Hash::of);
-        call.env()
-            .write(vec![Change { path: path.clone(), expected, content: Some(new.clone()), like: None }])
-            .await?;
+        crate::saving::save(
+            call,
+            vec![Change { path: path.clone(), expected, content: Some(new.clone()), like: None }],
+        )
+        .await?;
         seen::record(call, &path, &new);
         said(format!("{} {name}.", if old.is_some() { "Replaced" } else { "Created" }))
     }

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use hames_agent::{DefaultDriver, Environment, HandOff, Instructions, ProviderSide, SystemPrompt};
+use hames_agent::{Commands, DefaultDriver, Environment, HandOff, Instructions, ProviderSide, SystemPrompt};
 use hames_env::checkpoints::Recorder;
 use hames_kernel::Exposure::{self, Deferred, Direct};
 use hames_kernel::parts::Tool;
-use hames_policy::{ExitPlan, Reviewer, Trial};
+use hames_policy::{ExitPlan, Mode, Reviewer, Trial};
 use hames_protocol::ModelProfile;
 use hames_store::{JsonlStore, MemoryStore};
 use hames_tools as tools;
@@ -28,6 +28,7 @@ pub const ROWS: &[(&str, &str)] = &[
     ("context.environment", "environment"),
     ("context.instructions", "instructions"),
     ("context.mode", "mode-notice"),
+    ("context.commands", "commands"),
     ("policy.permissions", "permissions"),
     ("policy.reviewer", "reviewer"),
     ("tool.shell", "shell"),
@@ -50,10 +51,16 @@ pub const ROWS: &[(&str, &str)] = &[
 pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
     match id {
         "policy.reviewer" | "observer.otel" => false,
+        "checkpoints" if wiring.embedded => false,
+        _ if wiring.embedded
+            && id != "context.prompt"
+            && (id.starts_with("tool.") || id.starts_with("context.")) =>
+        {
+            ROWS.iter().all(|(built_in, _)| *built_in != id)
+        }
         "checkpoints" => wiring.isolation.get() != Some(&hames_kernel::parts::Isolation::Remote),
         "context.instructions" => !wiring.setup.bare,
-        "tool.ask_user" => !wiring.setup.headless,
-        "tool.exit_plan" => !wiring.setup.headless && wiring.mode.get() == hames_policy::Mode::Plan,
+        "tool.ask_user" | "tool.exit_plan" => !wiring.setup.headless,
         _ => true,
     }
 }
@@ -63,7 +70,7 @@ pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
 const SMALL_WINDOW: u64 = 16_000;
 
 /// How a tool is shown to the model unless its row says otherwise.
-pub fn exposure(id: &str, model: Option<&ModelProfile>) -> Exposure {
+pub fn exposure(id: &str, mode: Mode, model: Option<&ModelProfile>) -> Exposure {
     let window = model.and_then(|model| model.context_window);
     let patches =
         model.and_then(|model| model.settings.get("edit_tool")).is_some_and(|tool| tool == "apply_patch");
@@ -75,6 +82,7 @@ pub fn exposure(id: &str, model: Option<&ModelProfile>) -> Exposure {
         }
         "edit" if patches => Deferred,
         "apply_patch" if !patches => Deferred,
+        "exit_plan" if mode != Mode::Plan => Deferred,
         "job" | "history" => Deferred,
         _ => Direct,
     }
@@ -88,6 +96,8 @@ pub fn register(runtime: Runtime) -> Runtime {
         )
         .with("memory", plain(|_| Part::Store(Arc::<MemoryStore>::default())))
         .with(environment::LOCAL, |row, wiring| Ok(Part::Env(environment::local(row.settings()?, wiring)?.0)))
+        // Whatever its settings, which a server's own flags may have meant for its coding sessions.
+        .with("none", |_, _| Ok(Part::Env(Arc::new(hames_env::Absent))))
         .with("remote", |row, wiring| environment::remote(row.settings()?, wiring).map(Part::Env))
         .with(routing::HTTP, |row, wiring| routing::main_model(row.settings()?, wiring).map(Part::Model))
         .with("default", |row, _| Ok(Part::Driver(Arc::new(row.settings::<DefaultDriver>()?))))
@@ -96,6 +106,7 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("prompt", |row, _| Ok(Part::Context(Arc::new(row.settings::<SystemPrompt>()?))))
         .with("environment", plain(|_| Part::Context(Arc::new(Environment))))
         .with("instructions", plain(|_| Part::Context(Arc::new(Instructions))))
+        .with("commands", plain(|_| Part::Context(Arc::new(Commands))))
         .with("mode-notice", plain(|wiring| Part::Context(Arc::new(wiring.mode.clone()))))
         .with("permissions", plain(|wiring| Part::Policy(Arc::new(wiring.permissions()))))
         .with("shadow", |row, wiring| Ok(Part::Checkpoints(Arc::new(Recorder::new(wiring.shadow(row)?)))))

@@ -8,15 +8,16 @@ use hames_kernel::parts::*;
 use hames_kernel::rules::wildcard;
 use hames_kernel::{State, Toolbox};
 use hames_policy::{KEPT_MODE, Mode};
-use hames_protocol::methods::Setup;
+use hames_protocol::methods::{Profile, Setup};
 use hames_protocol::{Hash, ModelProfile, Rule, RuleKind};
-use hames_server::{Composed, Composer};
+use hames_server::Composed;
 
 use serde_json::json;
 
-use crate::config::suggestion;
+use crate::config::{DEFAULTS, suggestion};
 use crate::handover::Handover;
-use crate::wiring::KEPT_EFFORT;
+use crate::service::Switch;
+use crate::wiring::{KEPT_EFFORT, KEPT_PROFILE};
 use crate::{Row, Runtime, Wiring, builtins, credentials, routing};
 
 /// What a factory makes.
@@ -62,11 +63,12 @@ impl Runtime {
     }
 
     pub(crate) fn build_store(&self, setup: &Setup) -> Result<Arc<dyn Store>, String> {
-        let (rows, wiring) = Wiring::resolve(&self.host, setup, None)?;
+        let (rows, wiring) = Wiring::resolve(self, setup, None)?;
         let row = rows
             .iter()
             .find(|row| row.id == "store" && row.enabled != Some(false))
             .ok_or("`parts.store` cannot be disabled; `use = \"memory\"` keeps nothing")?;
+        self.store.get_or_init(|| row.implementation.clone());
         if let Part::Store(store) = self.build(row, &wiring)? { Ok(store) } else { Err(misfit(row)) }
     }
 
@@ -75,17 +77,20 @@ impl Runtime {
     fn endpoint_mark(&self, profile: &ModelProfile) -> PathBuf {
         self.host.data_folder.join("endpoints").join(Hash::of(&profile.base_url).to_string())
     }
-}
 
-impl Composer for Runtime {
-    fn forget(&self, session: &hames_protocol::SessionId) {
-        hames_env::checkpoints::forget(&self.host.data_folder, session);
-    }
-
-    fn compose(&self, setup: &Setup, state: Option<&State>) -> Result<Composed, String> {
+    pub(crate) fn parts(&self, setup: &Setup, state: Option<&State>) -> Result<Composed, String> {
         let logged = state.and_then(|state| state.model.as_ref());
         let resumed = state.map(|state| (state, logged.filter(|logged| self.endpoint_mark(logged).exists())));
-        let (rows, wiring) = Wiring::resolve(&self.host, setup, resumed)?;
+        let (rows, wiring) = Wiring::resolve(self, setup, resumed)?;
+        let wanted = rows.iter().find(|row| row.id == "store").filter(|row| row.origin != DEFAULTS);
+        if let Some((row, own)) =
+            wanted.zip(self.store.get()).filter(|(row, own)| row.implementation != **own)
+        {
+            return Err(format!(
+                "{}: this server keeps all sessions in the store `{own}`; for another, use `hames exec` or start a `hames serve` with it",
+                row.origin
+            ));
+        }
         let (mut env, mut model, mut driver, mut compactor, mut checkpoints) = (None, None, None, None, None);
         let (mut tools, mut contexts, mut policies, mut observers) =
             (Toolbox::default(), Vec::new(), Vec::new(), Vec::new());
@@ -105,6 +110,7 @@ impl Composer for Runtime {
                     part,
                     row.exposure.unwrap_or(builtins::exposure(
                         &row.id,
+                        wiring.mode.get(),
                         model.as_ref().map(|model: &Arc<dyn Model>| model.profile()),
                     )),
                 )?,
@@ -129,6 +135,7 @@ impl Composer for Runtime {
                 && !rows
                     .iter()
                     .filter_map(|row| row.id.strip_prefix("tool."))
+                    .chain(setup.tools.iter().map(|tool| tool.name.as_str()))
                     .any(|name| wildcard(&rule.pattern, name))
         };
         notices.extend(
@@ -158,14 +165,16 @@ impl Composer for Runtime {
         let kept = [
             (KEPT_MODE, json!(wiring.settings.mode.filter(|mode| *mode < Mode::Auto))),
             (KEPT_EFFORT, json!(wiring.settings.effort)),
+            (KEPT_PROFILE, json!(wiring.embedded.then_some(Profile::Embedded))),
         ];
         let (secret_seal, expiry) = (credentials::seal(&self.host), wiring.expiry());
         // What keeps no log keeps no copies and no key either.
-        let keeps = rows.iter().all(|row| row.id != "store" || row.implementation != "memory");
+        let keeps = self.store.get().is_none_or(|store| store != "memory");
         let (checkpoints, signer) = (
             checkpoints.filter(|_| keeps),
             keeps.then(|| wiring.agent()).transpose()?.map(|agent| agent as Arc<dyn Signer>),
         );
+        let modes = Box::new(Switch(wiring.mode.clone(), wiring.usable_modes()));
         let Wiring { folder, project, .. } = wiring;
         let parts = Parts {
             folder,
@@ -178,6 +187,7 @@ impl Composer for Runtime {
             policies,
             env,
             checkpoints,
+            editor: None,
             signer,
             observers,
             secrets,
@@ -189,6 +199,6 @@ impl Composer for Runtime {
             entry: setup.entry.clone(),
             labels: setup.labels.clone(),
         };
-        Ok(Composed { parts, notices, expiry })
+        Ok(Composed { parts, modes, notices, expiry })
     }
 }

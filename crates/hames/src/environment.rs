@@ -158,6 +158,7 @@ fn rights(wiring: &Wiring) -> Rights {
             Mode::Full => Stance::Open,
         }),
         project: wiring.project.clone(),
+        only: Some(wiring.folder.clone()).filter(|folder| setup.confined && *folder != wiring.project),
         home: wiring.home(),
         data_folder: host.data_folder.clone(),
         state_folder: wiring.own.state_folder.clone(),

@@ -23,7 +23,7 @@ pub struct Sandbox {
     pub notices: Vec<String>,
 }
 
-fn line(Written { effect, rule, origin }: &Written) -> String {
+pub fn line(Written { effect, rule, origin }: &Written) -> String {
     format!("{:<6}{rule}    {origin}", effect.name())
 }
 
@@ -40,27 +40,21 @@ impl Runtime {
 
     /// The environment that `setup` configures.
     pub fn sandbox(&self, setup: &Setup) -> Result<Sandbox, RpcError> {
-        Wiring::resolve(&self.host, setup, None)
+        Wiring::resolve(self, setup, None)
             .and_then(|(rows, wiring)| self.environment(&rows, &wiring))
             .map_err(invalid)
-    }
-
-    /// Each rule in force, and where it was written.
-    pub fn rules(&self, setup: &Setup) -> Result<Vec<String>, RpcError> {
-        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
-        Ok(wiring.managed.iter().flat_map(|managed| &managed.rules).chain(&wiring.rules).map(line).collect())
     }
 
     /// Trusts the project's configuration as it is now and returns its text, or withdraws all trust.
     pub fn trust(&self, setup: &Setup, trusted: bool) -> Result<String, RpcError> {
         let bare = Setup { bare: true, ..setup.clone() };
-        let own = Wiring::resolve(&self.host, &bare, None).map_err(invalid)?.1.own;
+        let own = Wiring::resolve(self, &bare, None).map_err(invalid)?.1.own;
         if trusted { own.trust() } else { own.distrust().map(|()| String::new()) }.map_err(invalid)
     }
 
     /// The decision on a command, or on a rule such as `write(/etc/hosts)`, and then the rules behind it.
     pub async fn explain(&self, setup: &Setup, subject: &str) -> Result<(Decision, Vec<String>), RpcError> {
-        let (rows, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
+        let (rows, wiring) = Wiring::resolve(self, setup, None).map_err(invalid)?;
         let Sandbox { env, notices, .. } = self.environment(&rows, &wiring).map_err(invalid)?;
         let rule = subject.parse().unwrap_or(Rule::new(RuleKind::Command, subject));
         let rule = if rule.path().is_some() {

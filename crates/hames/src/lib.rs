@@ -1,11 +1,14 @@
 //! hames is an agent runtime: a coding agent, an execution layer for other products, and a set of
 //! parts that its user can replace.
 //!
+//! [`Agent`] is the short way to an agent with tools of your own.
+//!
 //! This crate is the only place where parts are wired together. A [`Runtime`] holds the
 //! implementations that configuration rows can name, and hands out a [`Client`](protocol::Client)
 //! of the method table. It reads neither `$HOME` nor the environment: a [`Host`] and each
 //! session's [`Setup`](protocol::methods::Setup) say all that it knows.
 
+mod agent;
 mod builtins;
 mod compose;
 mod config;
@@ -17,14 +20,15 @@ mod listing;
 mod record;
 mod routing;
 mod runtime;
+mod service;
 mod telemetry;
 mod wiring;
 
+pub use agent::{Agent, Session};
 pub use compose::Part;
 pub use config::Row;
 pub use hames_kernel::{CallContext, Halt, Turn, parts};
 pub use hames_protocol as protocol;
 pub use inspect::Sandbox;
-pub use listing::{ModelListing, ProviderListing};
 pub use runtime::{Host, Runtime};
 pub use wiring::Wiring;

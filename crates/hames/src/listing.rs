@@ -2,53 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use hames_models::Catalogue;
-use hames_protocol::methods::Setup;
+use hames_models::{Catalogue, KeyFiles};
+use hames_protocol::methods::{ModelListing, ProviderListing, Setup};
 use hames_protocol::{ErrorCode, ModelProfile, Prices, RpcError};
-use serde::Serialize;
 use serde_json::Value;
 
 use crate::{Runtime, Wiring, routing};
 
-/// A provider, as it is configured.
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct ProviderListing {
-    /// What stands before the slash in its models' names.
-    pub name: String,
-    /// Its address, unless that lacks a variable.
-    pub base_url: Option<String>,
-    /// Whether a key, or a way to get one, was found.
-    pub has_key: bool,
-    /// Where the key is from, or where it is looked for.
-    pub key: String,
-}
-
-/// A model, as it is configured.
-#[derive(Debug, Serialize)]
-#[non_exhaustive]
-pub struct ModelListing {
-    /// `provider/name`.
-    pub name: String,
-    /// Its window in tokens.
-    pub context_window: Option<u64>,
-    /// Its longest reply in tokens.
-    pub max_output: Option<u64>,
-    /// What it costs.
-    pub prices: Option<Prices>,
-}
+const MAX_KEY_BYTES: usize = 16 << 10;
 
 pub(crate) fn invalid(message: String) -> RpcError {
     RpcError::new(ErrorCode::Invalid, message)
 }
 
-impl Runtime {
-    /// The providers, built in and configured.
-    pub fn providers(&self, setup: &Setup) -> Result<Vec<ProviderListing>, RpcError> {
-        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
-        let providers = wiring.providers();
+impl Wiring<'_> {
+    pub(crate) fn list_providers(&self) -> Result<Vec<ProviderListing>, String> {
+        let providers = self.providers();
         let listing = |name: &str| {
-            let choice = providers.choose(&format!("{name}/any"), Value::Null).map_err(invalid)?;
+            let choice = providers.choose(&format!("{name}/any"), Value::Null)?;
             let (base_url, key) = (providers.address(&choice).ok(), providers.key_place(&choice));
             Ok(ProviderListing {
                 name: name.into(),
@@ -60,28 +31,43 @@ impl Runtime {
         providers.names().into_iter().map(listing).collect()
     }
 
-    /// The catalogue's and the user's models whose names pass `wanted`.
-    pub fn models(
-        &self,
-        setup: &Setup,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Result<Vec<ModelListing>, RpcError> {
-        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
-        let (providers, catalogue) = (wiring.providers(), Catalogue::open(&self.host.data_folder));
-        let configured =
-            wiring.settings.models.keys().map(String::as_str).filter(|name| providers.knows(name));
+    pub(crate) fn keep_key(&self, provider: &str, key: &str) -> Result<(), String> {
+        let (providers, files) = (self.providers(), KeyFiles::new(&self.host.data_folder));
+        let names = providers.names();
+        let known = names.iter().find(|name| name.eq_ignore_ascii_case(provider));
+        let provider = known.ok_or_else(|| {
+            format!(
+                "there is no provider `{provider}`; there are {}",
+                Vec::from_iter(names.iter().copied()).join(", ")
+            )
+        })?;
+        let is_word = key.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"');
+        if !(1..MAX_KEY_BYTES).contains(&key.len()) || !is_word || key.contains("_KEY=") {
+            return Err("that is not a key: a key is one word of ASCII characters, without quotes or a variable's name; copy it again".into());
+        }
+        files
+            .set(provider, key)
+            .map_err(|error| format!("cannot change {}: {error}", files.path(provider).display()))
+    }
+
+    pub(crate) fn list_models(&self, words: &[String]) -> Result<Vec<ModelListing>, String> {
+        let (providers, catalogue) = (self.providers(), Catalogue::open(&self.host.data_folder));
+        let configured = self.settings.models.keys().map(String::as_str).filter(|name| providers.knows(name));
+        let wanted = |name: &str| words.iter().all(|word| name.to_lowercase().contains(&word.to_lowercase()));
         let listing = |name: &str| {
             let choice = providers.choose(name, Value::Null)?;
             let (context_window, max_output) = (choice.context_window(), choice.max_output());
             Ok(ModelListing { name: name.into(), context_window, max_output, prices: choice.prices()? })
         };
         let names: BTreeSet<_> = catalogue.names().chain(configured).filter(|name| wanted(name)).collect();
-        names.into_iter().map(listing).collect::<Result<_, _>>().map_err(invalid)
+        names.into_iter().map(listing).collect()
     }
+}
 
+impl Runtime {
     /// The model that a new session would use, and where its key is from, if it has one.
     pub fn model(&self, setup: &Setup) -> Result<(ModelProfile, Option<String>), RpcError> {
-        let (rows, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
+        let (rows, wiring) = Wiring::resolve(self, setup, None).map_err(invalid)?;
         let choice = routing::own_settings(&rows)
             .and_then(|own| routing::main_choice(&own, &wiring))
             .map_err(invalid)?;
@@ -91,7 +77,7 @@ impl Runtime {
 
     /// The prices of a model.
     pub fn prices(&self, setup: &Setup, name: &str) -> Result<Prices, RpcError> {
-        let (_, wiring) = Wiring::resolve(&self.host, setup, None).map_err(invalid)?;
+        let (_, wiring) = Wiring::resolve(self, setup, None).map_err(invalid)?;
         let prices =
             routing::other_choice(name, &Default::default(), &wiring).and_then(|choice| choice.prices());
         prices.map_err(invalid)?.ok_or_else(|| {

@@ -99,17 +99,7 @@ impl Runtime {
         setup: &Setup,
         work: impl FnOnce(&[Row], &Wiring) -> Result<T, String>,
     ) -> Result<T, RpcError> {
-        Wiring::resolve(&self.host, setup, None)
-            .and_then(|(rows, wiring)| work(&rows, &wiring))
-            .map_err(invalid)
-    }
-
-    pub fn checkpoints(&self, setup: &Setup) -> Result<Shadow, RpcError> {
-        self.wired(setup, |rows, wiring| {
-            wiring.shadow(
-                rows.iter().find(|row| row.id == "checkpoints").ok_or("there is no row `checkpoints`")?,
-            )
-        })
+        Wiring::resolve(self, setup, None).and_then(|(rows, wiring)| work(&rows, &wiring)).map_err(invalid)
     }
 
     pub fn identity(&self, setup: &Setup) -> Result<Identity, RpcError> {

@@ -24,6 +24,7 @@ impl Wiring<'_> {
         Providers {
             variables,
             data_folder,
+            connections: self.connections,
             providers: &self.settings.providers,
             models: &self.settings.models,
             logged,

@@ -41,12 +41,20 @@ pub(crate) type Factory = Box<dyn Fn(&Row, &Wiring) -> Result<Part, String> + Se
 pub struct Runtime {
     pub(crate) host: Host,
     pub(crate) factories: BTreeMap<String, Factory>,
+    pub(crate) connections: hames_models::Connections,
+    /// The `use` of the store that it built, which all of its sessions share.
+    pub(crate) store: std::sync::OnceLock<String>,
 }
 
 impl Runtime {
     /// A runtime with the built-in parts.
     pub fn new(host: Host) -> Self {
-        builtins::register(Self { host, factories: BTreeMap::new() })
+        builtins::register(Self {
+            host,
+            factories: BTreeMap::new(),
+            connections: Default::default(),
+            store: Default::default(),
+        })
     }
 
     /// Lets a row say `use = name`. The factory runs once for each session that has such a row.
@@ -66,6 +74,6 @@ impl Runtime {
 
     /// Serves the sessions of `store` in this process. It must be used within a Tokio runtime.
     pub fn connect(self, store: Arc<dyn Store>) -> Box<dyn Client> {
-        Box::new(Connection::new(Server::new(store, Box::new(self))))
+        Box::new(Connection::new(Server::new(store, Box::new(self), Default::default())))
     }
 }

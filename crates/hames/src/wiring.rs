@@ -11,14 +11,17 @@ use hames_kernel::State;
 use hames_kernel::parts::{Env, Isolation, Limits};
 use hames_kernel::rules::Rules;
 use hames_policy::{Mode, ModeSwitch, Permissions};
-use hames_protocol::methods::Setup;
+use hames_protocol::methods::{Profile, Setup};
 use hames_protocol::{ModelProfile, Rule};
+use serde::Deserialize;
 
 use crate::config::{Effect, Managed, Project, Settings, Table, Written};
-use crate::{Host, Row, builtins, routing};
+use crate::{Host, Row, Runtime, builtins, routing};
 
 /// The key under which a session keeps its effort.
 pub const KEPT_EFFORT: &str = "setting:effort";
+/// The key under which it keeps a profile that is narrower than the default.
+pub const KEPT_PROFILE: &str = "setting:profile";
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// What a factory may go by, besides its row.
@@ -30,6 +33,10 @@ pub struct Wiring<'a> {
     /// The enclosing git root, else that folder.
     pub project: PathBuf,
     pub(crate) setup: &'a Setup,
+    pub(crate) connections: &'a hames_models::Connections,
+    /// The profile is `embedded`.
+    pub(crate) embedded: bool,
+    pub(crate) table: Table,
     pub(crate) settings: Settings,
     pub(crate) own: Project,
     pub(crate) added_folders: Vec<PathBuf>,
@@ -59,15 +66,18 @@ fn home(setup: &Setup) -> Option<PathBuf> {
 
 impl<'a> Wiring<'a> {
     pub(crate) fn resolve(
-        host: &'a Host,
+        runtime: &'a Runtime,
         setup: &'a Setup,
         resumed: Option<(&State, Option<&'a ModelProfile>)>,
     ) -> Result<(Vec<Row>, Self), String> {
+        let Runtime { host, connections, .. } = runtime;
+        let kept = resumed.and_then(|(state, _)| Profile::deserialize(state.values.get(KEPT_PROFILE)?).ok());
+        let embedded = setup.profile.or(kept) == Some(Profile::Embedded);
         let (folder, home) = (real_folder(&setup.folder)?, home(setup));
         let project =
             folder.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&folder).to_owned();
         let own = Project::new(&project, &host.data_folder);
-        let (table, notices) = Table::load(&host.config_file, &own, resumed, setup)?;
+        let (table, notices) = Table::load(host, &own, resumed, setup, embedded)?;
         let (settings, rows) = (Settings::from_table(&table)?, Row::all(&table, builtins::ROWS)?);
         // One that cannot be looked at is an error, and never taken for none.
         let is_there = |file: &&PathBuf| {
@@ -109,6 +119,9 @@ impl<'a> Wiring<'a> {
             isolation: OnceCell::new(),
             agent: OnceCell::new(),
             host,
+            connections,
+            embedded,
+            table,
             folder,
             project,
             setup,
@@ -126,8 +139,9 @@ impl<'a> Wiring<'a> {
     /// Takes note of the environment, unless a policy needs a sandbox and it has none.
     pub(crate) fn admit_env(&self, env: Arc<dyn Env>) -> Result<Arc<dyn Env>, String> {
         let isolation = self.isolation.get_or_init(|| env.isolation());
-        match self.managed.iter().find(|managed| managed.needs_sandbox() && *isolation != Isolation::Sandbox)
-        {
+        match self.managed.iter().find(|managed| {
+            managed.needs_sandbox() && !matches!(isolation, Isolation::Sandbox | Isolation::Absent)
+        }) {
             Some(managed) => Err(managed.refusal("working without a sandbox on this machine")),
             None => Ok(env),
         }
@@ -143,12 +157,21 @@ impl<'a> Wiring<'a> {
         }
     }
 
-    pub(crate) fn mode_after_plan(&self) -> Mode {
+    /// `auto` needs a sandbox, which a session that started without one cannot get.
+    pub(crate) fn usable_modes(&self) -> Vec<Mode> {
         let is_usable = |mode: &Mode| {
-            self.managed.iter().all(|managed| managed.admits_mode(*mode))
-                && (*mode != Mode::Auto || self.isolation.get() != Some(&Isolation::None))
+            self.managed.iter().all(|managed| {
+                managed.admits_mode(*mode) && !(*mode == Mode::Full && managed.needs_sandbox())
+            }) && (*mode != Mode::Auto || self.isolation.get() != Some(&Isolation::None))
         };
-        [Mode::Auto, Mode::Ask].into_iter().find(is_usable).unwrap_or(Mode::Plan)
+        [Mode::Plan, Mode::Ask, Mode::Auto, Mode::Full]
+            .into_iter()
+            .filter(|mode| is_usable(mode) || *mode == self.mode.get())
+            .collect()
+    }
+
+    pub(crate) fn mode_after_plan(&self) -> Mode {
+        self.usable_modes().into_iter().rfind(|mode| *mode < Mode::Full).unwrap_or(Mode::Plan)
     }
 
     pub(crate) fn limits(&self) -> Limits {

@@ -10,8 +10,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::Plan;
 use async_trait::async_trait;
 use hames_kernel::parts::Checkpoints;
+use hames_protocol::methods::{Restoration, Way};
 use hames_protocol::{Effects, SessionId};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
@@ -173,6 +175,17 @@ impl Recorder {
         Self { shadow: Arc::new(shadow), turn: Arc::default(), starting: Default::default() }
     }
 
+    async fn stored<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Shadow) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, String> {
+        let shadow = self.shadow.clone();
+        let done = tokio::task::spawn_blocking(move || work(&shadow)).await;
+        done.map_err(io::Error::other)
+            .flatten()
+            .map_err(|error| format!("cannot use the checkpoints: {error}"))
+    }
+
     async fn with<T: Default + Send + 'static>(
         &self,
         work: impl FnOnce(&mut Recording) -> io::Result<T> + Send + 'static,
@@ -224,5 +237,32 @@ impl Checkpoints for Recorder {
         let lines = self.with(Recording::end).await;
         self.turn.lock().take();
         lines
+    }
+
+    async fn diff(&self, session: &SessionId, turn: Option<u64>, is_running: bool) -> Result<String, String> {
+        let session = session.clone();
+        self.stored(move |shadow| shadow.diff(&session, turn, is_running)).await
+    }
+
+    async fn restore(
+        &self,
+        session: &SessionId,
+        way: Way,
+        with_doubtful: bool,
+        preview: bool,
+    ) -> Result<Option<Restoration>, String> {
+        let session = session.clone();
+        let restore = move |shadow: &Shadow| {
+            let plan = match way {
+                Way::Undo => shadow.undo(&session, None, with_doubtful),
+                Way::Redo => shadow.redo(&session),
+                Way::Rewind { turn, .. } => shadow.undo(&session, Some(turn), with_doubtful),
+            };
+            let Some(plan) = plan? else { return Ok(None) };
+            let (steps, failed) = (plan.steps(), if preview { Vec::new() } else { shadow.apply(&plan)? });
+            let Plan { turns, conflicts, gaps, doubtful, uncovered, .. } = plan;
+            Ok(Some(Restoration { turns, steps, conflicts, gaps, doubtful, uncovered, failed }))
+        };
+        self.stored(restore).await
     }
 }

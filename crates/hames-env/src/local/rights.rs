@@ -83,6 +83,8 @@ pub struct Rights {
     pub stance: Box<dyn Fn() -> Stance + Send + Sync>,
     /// The real path of the project.
     pub project: PathBuf,
+    /// The one folder of the project that can be changed, if not all of it can.
+    pub only: Option<PathBuf>,
     /// The real path of the user's home.
     pub home: Option<PathBuf>,
     /// hames's logs and keys.
@@ -133,9 +135,11 @@ impl Rights {
             let may_write = stance == Stance::Confined
                 && (self.admits)(&Rule::new(RuleKind::Write, self.project.display()));
             let access = if may_write { Access::Write } else { Access::Read };
+            let around = if self.only.is_some() { Access::Read } else { access.clone() };
             layout
                 .0
-                .extend([&self.project].into_iter().chain(&git).map(|path| (path.clone(), access.clone())));
+                .extend([&self.project].into_iter().chain(&git).map(|path| (path.clone(), around.clone())));
+            layout.0.extend(self.only.clone().map(|folder| (folder, access)));
             standing.iter().copied().chain(once).for_each(|rule| widen(&mut layout, rule));
             // A guard gives way only to a grant that names it, or something in it.
             let before = layout.clone();

@@ -105,6 +105,8 @@ pub enum Isolation {
     Sandbox,
     /// They run elsewhere, with whatever rights they have there.
     Remote,
+    /// There are no commands and no files.
+    Absent,
 }
 
 /// News of the network.

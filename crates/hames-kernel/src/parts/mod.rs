@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use env::*;
+use hames_protocol::methods::{CommandListing, Restoration, Way};
 use hames_protocol::{
     AgentCertified, Budget, Effects, Effort, Event, Fragment, Hash, Head, Item, LogSigned, Nanos, SessionId,
     Values,
@@ -46,6 +47,21 @@ pub trait Context: Send + Sync {
     async fn fragments(&self, _request: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
         Ok(Vec::new())
     }
+
+    /// Prompts that a person can send by name, each with its text, in which `$ARGUMENTS` stands for what they add.
+    fn commands(&self) -> Vec<(CommandListing, String)> {
+        Vec::new()
+    }
+}
+
+/// The person's editor, which may hold text that is not saved.
+#[async_trait]
+pub trait Editor: Send + Sync {
+    /// Its text of a file that holds `saved`, if it has one.
+    async fn text(&self, session: &SessionId, path: &Path, saved: &str) -> Option<String>;
+
+    /// A tool has saved `text`.
+    async fn show(&self, session: &SessionId, path: &Path, text: &str);
 }
 
 /// What a [`Context`] may go by.
@@ -101,6 +117,18 @@ pub trait Checkpoints: Send + Sync {
 
     /// The turn ends. Returns the lines that the agent added and removed.
     async fn end(&self) -> Result<(u64, u64), String>;
+
+    /// The agent's changes in one turn, or in all that are not undone, as a unified diff.
+    async fn diff(&self, session: &SessionId, turn: Option<u64>, is_running: bool) -> Result<String, String>;
+
+    /// Restores files, or with `preview` says what that would do. `None` if there is nothing to restore.
+    async fn restore(
+        &self,
+        session: &SessionId,
+        way: Way,
+        with_doubtful: bool,
+        preview: bool,
+    ) -> Result<Option<Restoration>, String>;
 }
 
 /// An agent's key.
@@ -177,6 +205,8 @@ pub struct Parts {
     pub env: Arc<dyn Env>,
     /// Keeps what the agent changes.
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
+    /// The person's editor.
+    pub editor: Option<Arc<dyn Editor>>,
     /// Signs the log.
     pub signer: Option<Arc<dyn Signer>>,
     /// The watchers.

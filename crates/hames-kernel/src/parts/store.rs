@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
-use hames_protocol::methods::{SearchHit, SessionSummary};
+use hames_protocol::methods::{ListParams, SearchHit, SessionSummary};
 use hames_protocol::{Event, Hash, SessionId};
 
 /// Counts a session's writers. Only the latest may append.
@@ -58,8 +58,8 @@ pub trait Store: Send + Sync {
     /// The sessions whose id starts with `prefix`.
     async fn find(&self, prefix: &str) -> Result<Vec<SessionId>, StoreError>;
 
-    /// Sessions that work in or below `folder`, the most recently used first.
-    async fn list(&self, folder: Option<&Path>, limit: u32) -> Result<Vec<SessionSummary>, StoreError>;
+    /// The sessions that pass a filter, the most recently used first. Without a limit, all of them.
+    async fn list(&self, filter: ListParams) -> Result<Vec<SessionSummary>, StoreError>;
 
     /// Events that hold every word of `query`, the best first.
     async fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, StoreError>;
@@ -113,7 +113,7 @@ pub enum StoreError {
     Exists(SessionId),
     /// Another writer has it.
     #[error(
-        "session {0} is open in another process; watch it with `hames sessions show --follow {0}`, or work on a copy made by `hames sessions fork {0}`"
+        "session {0} is open in another process; if that is the daemon, `hames attach {0}` joins it. Otherwise watch it with `hames sessions show --follow {0}`, or work on a copy made by `hames sessions fork {0}`"
     )]
     Locked(SessionId),
     /// A later writer took over.

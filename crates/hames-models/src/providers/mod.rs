@@ -48,6 +48,8 @@ pub struct Providers<'a> {
     pub providers: &'a BTreeMap<String, Settings>,
     /// The user's `[models."<provider>/<name>"]`.
     pub models: &'a BTreeMap<String, Settings>,
+    /// The connections that its models share with others.
+    pub connections: &'a crate::Connections,
     /// The model that the session used last.
     pub logged: Option<&'a ModelProfile>,
     /// Asked only for a model whose `login` is `identity`.
@@ -169,7 +171,8 @@ impl Providers<'_> {
         let named = |why: String| if provider.is_empty() { why } else { format!("{provider}: {why}") };
         let (api, base_url) = (settings.api.unwrap_or_default(), self.address(choice)?);
         let endpoint =
-            Endpoint::new(&base_url, headers(settings, self.variables).map_err(named)?, self.variables)?;
+            Endpoint::new(&base_url, headers(settings, self.variables).map_err(named)?, self.variables)?
+                .sharing(self.connections);
         let credential = Credential::find(provider, settings, self)?;
         let has_headers =
             settings.headers_env.as_ref().is_some_and(|name| variable(self.variables, name).is_some());

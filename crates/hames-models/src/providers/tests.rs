@@ -4,6 +4,7 @@ fn with<T>(variables: &[(&str, &str)], work: impl FnOnce(&Providers) -> T) -> T 
     let variables = variables.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
     let (none, data_folder) = (BTreeMap::new(), tempfile::tempdir().unwrap());
     work(&Providers {
+        connections: &Default::default(),
         variables: &variables,
         data_folder: data_folder.path(),
         providers: &none,

@@ -93,7 +93,7 @@ impl Facts {
                 self.cause = Some(format!("compaction: {}", compacted.cause));
                 self.model = serde_json::from_value(compacted.state["model"].take()).unwrap_or_default();
             }
-            Payload::TurnStarted(started) if started.options.compact.is_none() => {
+            Payload::TurnStarted(started) if started.options.is_task() => {
                 self.task = Some((self.facts.len(), started.options.verify.is_some()));
                 self.note(
                     event,

@@ -6,16 +6,22 @@ use clap::{Args, Parser, Subcommand};
 use hames::protocol::ledger::Grouping;
 
 use super::audit::{AuditArgs, IdentityArgs};
+use super::daemon::DaemonArgs;
 use super::policy::{PolicyArgs, TrustArgs};
 use super::sandbox::SandboxArgs;
+use super::serve::ServeArgs;
+use super::terminal::{ReviewArgs, TerminalArgs};
 use super::undo::{DiffArgs, RestoreArgs, RewindArgs};
 
 /// A coding agent that survives crashes without repeating a side effect
 #[derive(Parser)]
-#[command(name = "hames", version, max_term_width = 110, after_help = "Start with: hames exec \"your task\"")]
+#[command(name = "hames", version, max_term_width = 110, args_conflicts_with_subcommands = true)]
+#[command(after_help = "Start with `hames`, or for an unattended task: hames exec \"your task\"")]
 pub struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub terminal: TerminalArgs,
 }
 
 #[derive(Subcommand)]
@@ -24,6 +30,16 @@ pub enum Command {
     #[command(after_help = "Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a cap, \
                             4 provider or authentication, 128 + signal")]
     Exec(Box<ExecArgs>),
+    /// Review uncommitted changes, a branch or a commit
+    Review(Box<ReviewArgs>),
+    /// Join a session that goes on in the daemon
+    Attach(Box<AttachArgs>),
+    /// Serve the protocol to other programs: on stdio, a Unix socket, HTTP and WebSocket
+    Serve(Box<ServeArgs>),
+    /// Be an editor's agent, over the Agent Client Protocol
+    Acp(Box<AcpArgs>),
+    /// Look at or stop the daemon, which holds the terminal's sessions and detached ones
+    Daemon(DaemonArgs),
     /// List, show, search, fork, compact, judge, export, import or delete sessions
     Sessions(SessionsArgs),
     /// Show what the agent changed in a session
@@ -74,6 +90,9 @@ pub struct ExecArgs {
     /// Go on with this session; the start of its id is enough
     #[arg(long, value_name = "ID")]
     pub resume: Option<String>,
+    /// Leave the task to the daemon, and print the session's id. Approvals wait for `hames attach`
+    #[arg(long)]
+    pub detach: bool,
     /// Attach a PNG, JPEG, GIF or WebP image; may be repeated
     #[arg(long, value_name = "FILE")]
     pub image: Vec<PathBuf>,
@@ -89,6 +108,27 @@ pub struct ExecArgs {
     /// Let your browser reach this port of the sandbox; may be repeated
     #[arg(long, value_name = "PORT")]
     pub forward: Vec<u16>,
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+#[derive(Args)]
+pub struct AttachArgs {
+    /// The session; by default, this folder's latest
+    pub id: Option<String>,
+    /// Follow its last turn as `hames exec --json` would. Without a terminal, it is followed as text
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub agent: AgentArgs,
+    #[command(flatten)]
+    pub config: ConfigArgs,
+}
+
+#[derive(Args)]
+pub struct AcpArgs {
     #[command(flatten)]
     pub agent: AgentArgs,
     #[command(flatten)]
@@ -150,7 +190,7 @@ pub struct RightsArgs {
     pub deny: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Configuration")]
 pub struct ConfigArgs {
     /// Work in this folder
@@ -224,6 +264,9 @@ pub enum SessionsCommand {
         /// List those of every folder
         #[arg(long)]
         all: bool,
+        /// Only those with this label; may be repeated
+        #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
+        label: Vec<(String, String)>,
         #[command(flatten)]
         rows: Rows,
     },

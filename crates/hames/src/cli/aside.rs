@@ -32,18 +32,10 @@ pub async fn turn(
             source: format!("hames {entry}"),
         });
     }
-    let runtime = host::runtime(&setup)?;
-    let store = runtime.store(&setup)?;
-    let client = &*runtime.connect(store);
+    let client = host::client(&setup)?;
     let session = client.call(CreateParams { setup }).await?.session;
-    client
-        .call(StartParams {
-            session: session.clone(),
-            content: vec![InputContent::Text { text: text.into() }],
-            options: Default::default(),
-        })
-        .await?;
-    let ended = client.call(WaitParams { session: session.clone() }).await?;
+    client.call(StartParams::new(session.clone(), text)).await?;
+    let ended = client.call(WaitParams { session: session.clone(), turn: None }).await?;
     client.call(CloseParams { session: session.clone() }).await?;
     Ok((session, ended))
 }

@@ -15,7 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::args::ExecArgs;
 use super::piped::{Piped, SILENCE};
 use super::report::Report;
-use super::{Failure, exit, host};
+use super::{Failure, daemon, exit, host};
 
 const GO_ON: &str = "Continue.";
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -29,14 +29,17 @@ pub async fn run(args: ExecArgs) -> Result<(), Failure> {
 async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
     let mut signals = Signals::listen().map_err(Failure::failed)?;
     let labels = args.label.iter().cloned().collect();
-    let setup = Setup { entry: "exec".into(), labels, ..host::setup(&args.config, &args.agent)? };
-    let runtime = host::runtime(&setup)?;
-    let store = runtime.store(&setup)?;
-    let client = &*runtime.connect(store);
+    let setup = Setup {
+        entry: "exec".into(),
+        labels,
+        headless: !args.detach,
+        ..host::setup(&args.config, &args.agent)?
+    };
+    let client = &*if args.detach { daemon::connect(&setup).await? } else { host::client(&setup)? };
     let mut options = TurnOptions {
         output_schema: args.output_schema.as_deref().map(schema).transpose()?,
         verify: args.verify.clone(),
-        compact: None,
+        ..TurnOptions::default()
     };
     let images = args.image.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
 
@@ -59,7 +62,7 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
         None => client.call(CreateParams { setup }).await?,
     };
     let session = &opened.session;
-    client.call(SubscribeParams { session: session.clone(), after: opened.seq }).await?;
+    client.call(SubscribeParams { session: session.clone(), after: opened.seq, approvals: false }).await?;
 
     let mut piped = Piped::open(args.prompt.as_deref() == Some("-"));
     let started = async {
@@ -76,21 +79,26 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
             report.notice(&format!("port {port} of the sandbox is at http://127.0.0.1:{local}"));
         }
         let content = texts.into_iter().map(|text| InputContent::Text { text }).chain(images).collect();
-        Ok(client.call(StartParams { session: session.clone(), content, options }).await?)
+        Ok(client.call(StartParams { content, options, ..StartParams::new(session.clone(), "") }).await?)
     };
     let started = tokio::select! {
         started = started => started,
         failure = signals.next() => Err(failure),
     };
     if let Err(failure) = started {
-        client.call(CloseParams { session: session.clone() }).await?;
         if !resumes {
-            client.call(DeleteParams { session: session.clone() }).await?;
+            client.call(DeleteParams { session: Some(session.clone()), ..Default::default() }).await?;
+        } else if !args.detach {
+            client.call(CloseParams { session: session.clone() }).await?;
         }
         return Err(failure);
     }
 
     report.opened(&opened);
+    if args.detach {
+        report.detached(session);
+        return Ok(());
+    }
     let (ended, signal) = follow(client, session, &mut piped, &mut signals, report).await?;
     let stopped_jobs = client.call(CloseParams { session: session.clone() }).await?.stopped_jobs;
     while let Some(notification) = client.notification().await
@@ -120,7 +128,8 @@ async fn follow(
     signals: &mut Signals,
     report: &mut Report,
 ) -> Result<(TurnEnded, Option<Failure>), Failure> {
-    let (mut ended, mut signal) = (pin!(client.call(WaitParams { session: session.clone() })), None);
+    let (mut ended, mut signal) =
+        (pin!(client.call(WaitParams { session: session.clone(), turn: None })), None);
     loop {
         tokio::select! {
             ended = &mut ended => return Ok((ended?, signal)),
@@ -155,6 +164,7 @@ fn show(notification: Notification, report: &mut Report) -> bool {
         Notification::Event { event, .. } => report.event(&event),
         Notification::Delta { delta, .. } => report.delta(&delta),
         Notification::Closed { .. } => return false,
+        Notification::Request { .. } | Notification::Cancelled { .. } => {}
     }
     true
 }

@@ -1,12 +1,14 @@
 //! Turns this process's flags and environment into what the library is told.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hames::parts::Store;
-use hames::protocol::SessionId;
 use hames::protocol::methods::{FindParams, Setting, Setup};
+use hames::protocol::{Client, SessionId};
 use hames::{Host, Runtime};
 use serde_json::{Value, json};
 
@@ -15,6 +17,20 @@ use super::args::{AgentArgs, ConfigArgs};
 
 pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
     host(setup).map(Runtime::new)
+}
+
+/// A client of a server in this process.
+pub fn client(setup: &Setup) -> Result<Arc<dyn Client>, Failure> {
+    let runtime = runtime(setup)?;
+    let store = runtime.store(setup)?;
+    Ok(runtime.connect(store).into())
+}
+
+/// Tells this binary from one that has replaced it, or that it has replaced.
+pub fn build() -> String {
+    let file = fs::metadata("/proc/self/exe").or_else(|_| fs::metadata(std::env::current_exe()?));
+    let (size, time) = file.map_or((0, 0), |file| (file.size(), file.mtime()));
+    format!("{}+{size:x}.{time:x}", env!("CARGO_PKG_VERSION"))
 }
 
 pub fn host(setup: &Setup) -> Result<Host, Failure> {

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Read};
 
+use hames::protocol::methods::{LoginParams, ProvidersParams};
 use hames_models::KeyFiles;
 
 use super::args::{AgentArgs, LoginArgs};
@@ -10,9 +11,10 @@ use super::{Failure, host};
 
 const MAX_KEY_BYTES: u64 = 16 << 10;
 
-pub fn run(LoginArgs { provider, remove, config }: &LoginArgs) -> Result<(), Failure> {
+pub async fn run(LoginArgs { provider, remove, config }: &LoginArgs) -> Result<(), Failure> {
     let setup = host::setup(config, &AgentArgs::default())?;
-    let (known, provider) = (host::runtime(&setup)?.providers(&setup)?, provider.as_str());
+    let client = host::client(&setup)?;
+    let known = client.call(ProvidersParams { setup: setup.clone() }).await?;
     let Some(listed) = known.iter().find(|listed| listed.name.eq_ignore_ascii_case(provider)) else {
         let names: Vec<_> = known.iter().map(|listed| listed.name.as_str()).collect();
         return Err(Failure::usage(format!(
@@ -35,17 +37,7 @@ pub fn run(LoginArgs { provider, remove, config }: &LoginArgs) -> Result<(), Fai
         return Ok(());
     }
     let key = read_key(provider).map_err(|error| Failure::usage(format!("cannot read the key: {error}")))?;
-    let key = key.trim();
-    if key.is_empty()
-        || key.len() as u64 >= MAX_KEY_BYTES
-        || !key.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'"')
-        || key.contains("_KEY=")
-    {
-        return Err(Failure::usage(
-            "that is not a key: a key is one word of ASCII characters, without quotes or a variable's name; copy it again",
-        ));
-    }
-    files.set(provider, key).map_err(failed)?;
+    client.call(LoginParams { provider: provider.clone(), key, setup: setup.clone() }).await?;
     progress(&format!("kept the key in {}; `hames doctor --model {provider}/NAME` tries it", path.display()));
     if listed.has_key && setup.env.contains_key(&listed.key) {
         progress(&format!("{} is set, and is used instead for as long as it is", listed.key));

@@ -1,9 +1,13 @@
 //! The command line. Each command is a client of the method table.
 
+mod acp;
 mod args;
 mod aside;
+mod attach;
 mod audit;
+mod codex;
 mod cost;
+mod daemon;
 mod doctor;
 mod exec;
 mod host;
@@ -14,15 +18,20 @@ mod piped;
 mod policy;
 mod report;
 mod sandbox;
+mod serve;
 mod sessions;
+mod terminal;
 mod transcript;
 mod undo;
 mod upkeep;
 
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::Parser;
+use hames::protocol::methods::Way;
 use hames::protocol::{ErrorCode, RpcError};
 
 /// The contract's exit codes.
@@ -62,15 +71,29 @@ impl From<RpcError> for Failure {
     }
 }
 
-pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+fn dispatch() -> Result<(), Failure> {
+    let mut arguments = std::env::args_os();
+    if arguments.next().is_some_and(|name| Path::new(&name).ends_with("hames-codex")) {
+        return block_on(codex::run(arguments.collect()));
+    }
+    let Cli { command, terminal } = Cli::parse();
+    let Some(command) = command else { return block_on(terminal::run(terminal)) };
+    match command {
+        Command::Attach(args) if args.json || !(io::stdin().is_terminal() && io::stdout().is_terminal()) => {
+            block_on(attach::follow(*args))
+        }
+        Command::Attach(args) => block_on(terminal::attach(*args)),
+        Command::Review(args) => block_on(terminal::review(*args)),
+        Command::Serve(args) => block_on(serve::run(*args)),
+        Command::Acp(args) => block_on(acp::run(*args)),
+        Command::Daemon(args) => block_on(daemon::run(args)),
         Command::Helper { duplex } => hames_env::helper::run(duplex).map_err(Failure::failed),
         Command::Outer => hames_env::run_outer().map_err(Failure::failed),
         Command::Sandbox(args) => block_on(sandbox::run(*args)),
         Command::Policy(args) => block_on(policy::run(*args)),
         Command::Diff(args) => block_on(undo::diff(args)),
-        Command::Undo(args) => block_on(undo::restore(args, undo::Way::Undo)),
-        Command::Redo(args) => block_on(undo::restore(args, undo::Way::Redo)),
+        Command::Undo(args) => block_on(undo::restore(args, Way::Undo)),
+        Command::Redo(args) => block_on(undo::restore(args, Way::Redo)),
         Command::Rewind(args) => block_on(undo::rewind(args)),
         Command::Audit(args) => block_on(audit::run(args)),
         Command::Identity(args) => audit::identity(args),
@@ -78,11 +101,14 @@ pub fn main() -> ExitCode {
         Command::Exec(args) => block_on(exec::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),
-        Command::Login(args) => login::run(&args),
+        Command::Login(args) => block_on(login::run(&args)),
         Command::Doctor(args) => block_on(doctor::run(*args)),
         Command::Sessions(args) => block_on(sessions::run(args)),
-    };
-    ExitCode::from(result.map_or_else(
+    }
+}
+
+pub fn main() -> ExitCode {
+    ExitCode::from(dispatch().map_or_else(
         |Failure { code, message }| {
             if !message.is_empty() {
                 output::progress(&format!("hames: {message}"));

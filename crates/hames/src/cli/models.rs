@@ -1,6 +1,6 @@
 //! `hames models`.
 
-use hames::{ModelListing, ProviderListing};
+use hames::protocol::methods::{ModelListing, ModelsParams, ProviderListing, ProvidersParams};
 use hames_models::Catalogue;
 
 use super::args::{AgentArgs, ModelsArgs};
@@ -9,14 +9,14 @@ use super::{Failure, host};
 
 pub async fn run(args: ModelsArgs) -> Result<(), Failure> {
     let setup = host::setup(&args.config, &AgentArgs::default())?;
-    let (runtime, data_folder) = (host::runtime(&setup)?, host::host(&setup)?.data_folder);
+    let (client, data_folder) = (host::client(&setup)?, host::host(&setup)?.data_folder);
     if let Some(source) = &args.refresh {
         let count = Catalogue::refresh(source, &data_folder, &setup.env).await;
         let count = count.map_err(|why| Failure::failed(format!("{why}. The catalogue is unchanged")))?;
         return print(&format!("refreshed {count} models"));
     }
     if args.words.is_empty() {
-        let providers = runtime.providers(&setup)?;
+        let providers = client.call(ProvidersParams { setup }).await?;
         if args.json {
             return print_json(&providers);
         }
@@ -24,9 +24,7 @@ pub async fn run(args: ModelsArgs) -> Result<(), Failure> {
         progress("\n`hames models PROVIDER` lists its models; use one with --model PROVIDER/NAME");
         return Ok(());
     }
-    let wanted =
-        |name: &str| args.words.iter().all(|word| name.to_lowercase().contains(&word.to_lowercase()));
-    let models = runtime.models(&setup, wanted)?;
+    let models = client.call(ModelsParams { words: args.words, setup }).await?;
     if args.json {
         return print_json(&models);
     }

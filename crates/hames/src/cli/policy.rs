@@ -48,7 +48,12 @@ pub async fn run(PolicyArgs { command, config }: PolicyArgs) -> Result<(), Failu
         }
         PolicyCommand::List => {
             let setup = host::setup(&config, &AgentArgs::default())?;
-            host::runtime(&setup)?.rules(&setup)?.iter().try_for_each(|line| print(line))
+            host::client(&setup)?
+                .call(hames::protocol::methods::ConfigParams { setup })
+                .await?
+                .rules
+                .iter()
+                .try_for_each(|line| print(line))
         }
         PolicyCommand::Eval(agent) => {
             let settings = [("parts.driver.use", "review-trial".into())];

@@ -93,6 +93,16 @@ impl Report {
         opened.notices.iter().for_each(|notice| self.notice(notice));
     }
 
+    pub fn watching(&mut self, session: &SessionId) {
+        self.session = Some(session.clone());
+    }
+
+    /// The id takes the answer's place.
+    pub fn detached(&mut self, session: &SessionId) {
+        self.notice(&format!("the turn goes on in the daemon; `hames attach {session}` joins it"));
+        self.account.answer = Some(session.to_string());
+    }
+
     pub fn notice(&mut self, text: &str) {
         self.say(&format!("hames: {text}"));
         if self.json {

@@ -32,9 +32,14 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
         client.call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await
     };
     match command {
-        SessionsCommand::List { all, rows } => {
+        SessionsCommand::List { all, label, rows } => {
             let sessions = client
-                .call(ListParams { folder: (!all).then(|| setup.folder.clone()), limit: rows.limit })
+                .call(ListParams {
+                    folder: (!all).then(|| setup.folder.clone()),
+                    labels: label.into_iter().collect(),
+                    limit: Some(rows.limit),
+                    offset: 0,
+                })
                 .await?;
             let nothing = if all {
                 "there are no sessions"
@@ -52,7 +57,7 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
             )
         }
         SessionsCommand::Search { words, rows } => {
-            let hits = client.call(SearchParams { query: words.join(" "), limit: rows.limit }).await?;
+            let hits = client.call(SearchParams { query: words.join(" "), limit: Some(rows.limit) }).await?;
             table(&hits, rows.json, "nothing holds all of those words", |hit| {
                 format!("{} {:>5}  {}", hit.session, hit.seq, hit.excerpt)
             })
@@ -116,7 +121,7 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
                 sessions.insert(find(Some(id)).await?);
             }
             for session in sessions {
-                client.call(DeleteParams { session: session.clone() }).await?;
+                client.call(DeleteParams { session: Some(session.clone()), ..Default::default() }).await?;
                 progress(&format!("deleted {session}"));
             }
             Ok(())

@@ -1,13 +1,11 @@
 //! `hames diff`, `undo`, `redo` and `rewind`.
 
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 
 use clap::Args;
-use hames::parts::{Signer, StoreError};
-use hames::protocol::methods::Setup;
-use hames::protocol::{FilesRestored, Fragment, HistoryCompacted, Payload, SessionId};
-use hames_env::checkpoints::{Plan, Shadow};
-use hames_kernel::Opening;
+use hames::protocol::methods::*;
+use hames::protocol::{Client, SessionId};
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print, progress};
@@ -52,35 +50,20 @@ pub struct RewindArgs {
     restore: RestoreArgs,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Way {
-    Undo,
-    Redo,
-    Rewind { turn: u64, files: bool, conversation: bool },
-}
-
-/// In the session's own folder, if that is still there.
-fn within(opening: &Opening, setup: Setup) -> Setup {
-    let own = Some(opening.state().folder.clone()).filter(|folder| folder.is_dir());
-    Setup { folder: own.unwrap_or(setup.folder), ..setup }
-}
-
-fn unreadable(error: io::Error) -> Failure {
-    Failure::failed(format!("cannot use the checkpoints: {error}"))
+async fn find(
+    config: &ConfigArgs,
+    id: Option<String>,
+) -> Result<(Arc<dyn Client>, SessionId, Setup), Failure> {
+    let setup = host::setup(config, &AgentArgs::default())?;
+    let client = host::client(&setup)?;
+    let session =
+        client.call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await?;
+    Ok((client, session, setup))
 }
 
 pub async fn diff(DiffArgs { id, turn, config }: DiffArgs) -> Result<(), Failure> {
-    let setup = host::setup(&config, &AgentArgs::default())?;
-    let (store, session) = host::session(&setup, id).await?;
-    let (setup, opening) = match Opening::resume(store, session.clone()).await {
-        Err(StoreError::Locked(_)) => (setup, None),
-        other => other.map(|opening| (within(&opening, setup), Some(opening))).map_err(Failure::failed)?,
-    };
-    let text = host::runtime(&setup)?
-        .checkpoints(&setup)?
-        .diff(&session, turn, opening.is_none())
-        .map_err(unreadable)?;
-    match text.strip_suffix('\n') {
+    let (client, session, setup) = find(&config, id).await?;
+    match client.call(DiffParams { session, turn, setup }).await?.strip_suffix('\n') {
         Some(text) => print(text),
         None => {
             progress("no change of the agent's is on record");
@@ -95,79 +78,25 @@ pub async fn rewind(RewindArgs { turn, only, restore: args }: RewindArgs) -> Res
 }
 
 pub async fn restore(args: RestoreArgs, way: Way) -> Result<(), Failure> {
-    let setup = host::setup(&args.config, &AgentArgs::default())?;
-    let (store, session) = host::session(&setup, args.id.clone()).await?;
-    // As its writer, so that no turn runs meanwhile.
-    let opening = Opening::resume(store, session.clone()).await.map_err(Failure::failed)?;
-    let setup = within(&opening, setup);
-    let runtime = host::runtime(&setup)?;
-    let (shadow, signer) =
-        (runtime.checkpoints(&setup)?, runtime.agent(&setup)? as std::sync::Arc<dyn Signer>);
-    let mut events = Vec::<Payload>::new();
-    if let Way::Rewind { turn, conversation, .. } = way {
-        let state = serde_json::to_value(opening.before_turn(turn).await.map_err(Failure::usage)?)
-            .map_err(Failure::failed)?;
-        events.extend(conversation.then(|| {
-            HistoryCompacted { cause: format!("the user rewound to before turn {turn}"), state }.into()
-        }));
-    }
-    let rewinds = !events.is_empty();
-    let plan = plan(&shadow, &session, way, !args.keep_doubtful).map_err(unreadable)?;
-    match &plan {
-        Some(plan) => show(plan)?,
-        None if rewinds => {}
-        None if way == Way::Redo => return Err(Failure::failed("nothing was undone in this session")),
-        None => {
-            return Err(Failure::failed(
-                "no change of the agent's is on record: it made none, they are undone already, or their checkpoints are gone",
-            ));
-        }
-    }
-    if rewinds {
+    let (client, session, setup) = find(&args.config, args.id).await?;
+    let params = RestoreParams { session, way, keep_doubtful: args.keep_doubtful, preview: true, setup };
+    let plan = client.call(params.clone()).await?;
+    show(&plan)?;
+    if matches!(way, Way::Rewind { conversation: true, .. }) {
         print("forget the conversation from that turn on; it stays in the log")?;
     }
     confirm(args.yes)?;
-
-    let (mut note, mut left) = (None, 0);
-    if let Some(plan) = &plan {
-        let failed = shadow.apply(plan).map_err(Failure::failed)?;
-        listed("failed", &failed)?;
-        left = failed.len() + plan.conflicts.len() + plan.gaps.len();
-        events.push(FilesRestored { turns: plan.turns.clone(), redo: way == Way::Redo }.into());
-        let what = if way == Way::Redo {
-            "put back changes of yours that had been undone"
-        } else {
-            "undid changes of yours"
-        };
-        let rest = if left > 0 { " Some could not be." } else { "" };
-        let steps = hames_kernel::shorten(&plan.steps().join(", "), 2_000);
-        note = Some(format!("The user {what}: {steps}.{rest} Read a file again before you rely on it."))
-            .filter(|_| !rewinds || left > 0);
-    } else if matches!(way, Way::Rewind { files: false, .. }) {
-        note = Some("The user removed later turns from this conversation. What those changed in the files is still there.".into());
+    let Restoration { failed, conflicts, gaps, turns, .. } =
+        client.call(RestoreParams { preview: false, ..params }).await?;
+    listed("failed", &failed)?;
+    match failed.len() + conflicts.len() + gaps.len() {
+        0 if way == Way::Redo || turns.is_empty() => progress("done"),
+        0 => progress("done; `hames redo` puts the files back"),
+        left => {
+            return Err(Failure::failed(format!("done in part: {left} of the above could not be restored")));
+        }
     }
-    opening
-        .amend(Some(signer), events, note.map(|note| Fragment::new("undo", note)))
-        .await
-        .map_err(Failure::failed)?;
-    if left > 0 {
-        return Err(Failure::failed(format!("done in part: {left} of the above could not be restored")));
-    }
-    progress(if way == Way::Redo || plan.is_none() {
-        "done"
-    } else {
-        "done; `hames redo` puts the files back"
-    });
     Ok(())
-}
-
-fn plan(shadow: &Shadow, session: &SessionId, way: Way, with_doubtful: bool) -> io::Result<Option<Plan>> {
-    match way {
-        Way::Undo => shadow.undo(session, None, with_doubtful),
-        Way::Redo => shadow.redo(session),
-        Way::Rewind { turn, files: true, .. } => shadow.undo(session, Some(turn), with_doubtful),
-        Way::Rewind { .. } => Ok(None),
-    }
 }
 
 fn listed(label: &str, lines: &[String]) -> Result<(), Failure> {
@@ -183,11 +112,11 @@ fn listed(label: &str, lines: &[String]) -> Result<(), Failure> {
     }
 }
 
-fn show(plan: &Plan) -> Result<(), Failure> {
+fn show(plan: &Restoration) -> Result<(), Failure> {
     listed("conflict, left as it is", &plan.conflicts)?;
     listed("cannot restore", &plan.gaps)?;
     listed("may be your change, not the agent's", &plan.doubtful)?;
-    listed("", &plan.steps())?;
+    listed("", &plan.steps)?;
     if !plan.uncovered.is_empty() {
         let (some, rest) = plan.uncovered.split_at(plan.uncovered.len().min(MAX_UNCOVERED));
         let more = if rest.is_empty() { String::new() } else { format!(", and {} more", rest.len()) };

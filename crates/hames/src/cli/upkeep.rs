@@ -32,8 +32,8 @@ pub async fn compact(
 ) -> Result<(), Failure> {
     let ended = while_open(client, &session, setup, async || {
         let options = TurnOptions { compact: Some(focus), ..TurnOptions::default() };
-        client.call(StartParams { session: session.clone(), content: Vec::new(), options }).await?;
-        client.call(WaitParams { session: session.clone() }).await
+        client.call(StartParams { options, ..StartParams::new(session.clone(), "") }).await?;
+        client.call(WaitParams { session: session.clone(), turn: None }).await
     });
     exec::failure(&ended.await?).map_or(Ok(()), Err)?;
     progress(&format!("compacted {session}; `hames sessions summary` shows what the model will go on from"));

@@ -1,6 +1,4 @@
-//! The order of the layers: the user's file, the project's, the variables, a resumed session, and this run.
-
-use std::path::Path;
+//! The order of the layers: the profile or saved defaults, the user's file, the project's, the variables, a resumed session, and this run.
 
 use hames_kernel::State;
 use hames_policy::{KEPT_MODE, Mode};
@@ -9,29 +7,40 @@ use hames_protocol::{ModelProfile, dollars};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Project, Table, file, joined};
+use super::{Project, Table, file, joined, saved};
+use crate::Host;
 use crate::routing::{OF_ENDPOINT, SHARED};
 use crate::wiring::KEPT_EFFORT;
 
 const VARIABLES: &[(&str, &str)] = &[("HAMES_MODEL", "model"), ("HAMES_BASE_URL", "base_url")];
+const EMBEDDED: &str = "the embedded profile";
 const LOG: &str = "the session's log";
 
 impl Table {
     /// `resumed` holds a session's state, and its model if that may be taken from it. Also returns notices.
     pub fn load(
-        user_file: &Path,
+        Host { config_file: user_file, data_folder, .. }: &Host,
         project: &Project,
         resumed: Option<(&State, Option<&ModelProfile>)>,
         setup: &Setup,
+        embedded: bool,
     ) -> Result<(Self, Vec<String>), String> {
         let (mut table, mut run, mut notices) = (Self::default(), Self::default(), Vec::new());
-        if !setup.bare {
+        if embedded {
+            table.set("parts.env.use", "none".into(), EMBEDDED);
+            table.set("parts.context.prompt.text", include_str!("embedded.md").into(), EMBEDDED);
+        } else if !setup.bare {
+            let mut own = Self::default();
             if user_file.exists() {
-                file::apply(user_file, &mut table)?;
+                file::apply(user_file, &mut own)?;
             }
+            table = saved::load(data_folder)?;
+            table.leave_saved_model(&own);
+            table.extend(own);
             notices.extend(project.apply(&mut table, user_file, setup.trust_project)?);
         }
         setup.config_files.iter().try_for_each(|path| file::apply(path, &mut run))?;
+        setup.config.iter().for_each(|(key, value)| run.set(key, value.clone(), "the setup's config"));
         for setting in &setup.settings {
             // As in TOML, quotes keep the dots of a name.
             let pieces = setting.key.split('"').enumerate();
@@ -41,6 +50,10 @@ impl Table {
             );
             run.set(&key, setting.value.clone(), &setting.source);
         }
+
+        setup.system.iter().for_each(|text| {
+            run.set("parts.context.prompt.text", text.as_str().into(), "the setup's system")
+        });
 
         let mut chosen = Self::default();
         for (name, key) in VARIABLES {
@@ -58,6 +71,7 @@ impl Table {
             notices.extend(table.resume_limits(state).filter(|_| !run.0.contains_key("mode")));
         }
         chosen.extend(run);
+        table.leave_saved_model(&chosen);
         table.leave_default_model(&chosen);
         table.extend(chosen);
         Ok((table, notices))
@@ -118,6 +132,20 @@ impl Table {
             self.set(key, value, origin);
         }
         is_less
+    }
+
+    /// A saved address belongs to the saved model, and never to one that a later layer names with its provider.
+    fn leave_saved_model(&mut self, later: &Self) {
+        let names_provider = |model: &str| {
+            model.split_once('/').is_some_and(|(provider, _)| hames_models::is_preset(provider))
+        };
+        if later.text("model").is_some_and(|model| names_provider(model) && Some(model) != self.text("model"))
+        {
+            self.0.retain(|key, entry| {
+                !(matches!(&**key, "base_url" | "api" | "context_window")
+                    && entry.origin.contains(saved::FILE))
+            });
+        }
     }
 
     /// What a file says beside its `model` is about that model. Another must get neither its prices nor its key.

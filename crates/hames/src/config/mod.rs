@@ -6,15 +6,17 @@ mod managed;
 mod permissions;
 mod project;
 mod rows;
+pub mod saved;
 mod settings;
 
 use std::collections::BTreeMap;
 
 use hames_kernel::nearest;
+use hames_protocol::methods::Setting;
 pub use managed::Managed;
 pub use permissions::{Effect, Written, absolute};
 pub use project::Project;
-pub use rows::Row;
+pub use rows::{DEFAULTS, Row};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 pub use settings::Settings;
@@ -38,6 +40,20 @@ impl Table {
 
     fn text(&self, key: &str) -> Option<&str> {
         self.0.get(key)?.value.as_str()
+    }
+
+    /// Each key with its value and origin. What may hold a credential is left out.
+    pub fn shown(&self) -> Vec<Setting> {
+        let shown = |(key, Entry { value, origin }): (&String, &Entry)| Setting {
+            value: if key.contains("headers") || key.contains("key_command") {
+                Value::Null
+            } else {
+                value.clone()
+            },
+            key: key.replace(DOT, "."),
+            source: origin.clone(),
+        };
+        self.0.iter().map(shown).collect()
     }
 
     /// The texts of the keys that end so.

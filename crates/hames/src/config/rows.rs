@@ -6,6 +6,9 @@ use serde::de::DeserializeOwned;
 
 use super::{Table, suggestion};
 
+/// The origin of a `use` that no layer has set.
+pub const DEFAULTS: &str = "the built-in defaults";
+
 /// One part's configuration.
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -52,7 +55,7 @@ impl Row {
         let row = |id: &str, implementation: &str| Self {
             id: id.into(),
             implementation: implementation.into(),
-            origin: "the built-in defaults".into(),
+            origin: DEFAULTS.into(),
             enabled: None,
             exposure: None,
             settings: Table::default(),

@@ -115,7 +115,7 @@ impl World {
         command
     }
 
-    fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+    pub fn configure<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         command
             .env("HAMES_BASE_URL", self.model.url())
             .env("HAMES_MODEL", "scripted")
@@ -211,6 +211,9 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        if names(&self.home).iter().any(|name| name.starts_with("daemon-")) {
+            let _ = self.hames(&["daemon", "stop"]).output();
+        }
         if !std::thread::panicking() {
             assert_eq!(self.model.faults(), [""; 0], "a provider would have refused a request");
         }

@@ -19,7 +19,6 @@ use crate::harness::*;
 pub struct Open {
     pub client: Box<dyn Client>,
     pub session: SessionId,
-    pub setup: Setup,
 }
 
 pub fn runtime(world: &World) -> Runtime {
@@ -59,16 +58,15 @@ impl Open {
             None => client.call(CreateParams { setup: setup.clone() }).await,
         };
         let OpenResponse { session, seq, .. } = opened.unwrap();
-        client.call(SubscribeParams { session: session.clone(), after: seq }).await.unwrap();
-        Self { client, session, setup }
+        client
+            .call(SubscribeParams { session: session.clone(), after: seq, approvals: false })
+            .await
+            .unwrap();
+        Self { client, session }
     }
 
     pub async fn start(&self, text: &str) {
-        let content = vec![InputContent::Text { text: text.into() }];
-        self.client
-            .call(StartParams { session: self.session.clone(), content, options: Default::default() })
-            .await
-            .unwrap();
+        self.client.call(StartParams::new(self.session.clone(), text)).await.unwrap();
     }
 
     pub async fn add(&self, kind: InputKind, text: &str) {
@@ -83,7 +81,7 @@ impl Open {
     }
 
     pub async fn wait(&self) -> TurnEnded {
-        self.client.call(WaitParams { session: self.session.clone() }).await.unwrap()
+        self.client.call(WaitParams { session: self.session.clone(), turn: None }).await.unwrap()
     }
 
     pub async fn turn(&self, text: &str) -> TurnEnded {
@@ -103,14 +101,11 @@ impl Open {
             let Some(Notification::Event { event, .. }) = self.client.notification().await else { continue };
             match event.payload().unwrap() {
                 Some(Payload::ApprovalRequested(asked)) => {
-                    let answer = ApprovalAnswered {
-                        call: asked.call,
-                        allow,
-                        lasting,
-                        reason: words.into(),
-                        ..Default::default()
-                    };
-                    self.client.call(AnswerParams { session: self.session.clone(), answer }).await.unwrap();
+                    let answer = Verdict { allow, lasting, reason: words.into() };
+                    self.client
+                        .call(AnswerParams { session: self.session.clone(), call: asked.call, answer })
+                        .await
+                        .unwrap();
                     return asked;
                 }
                 Some(Payload::TurnEnded(ended)) => panic!("nothing was asked: {ended:?}"),
@@ -123,7 +118,8 @@ impl Open {
         self.client
             .call(AnswerParams {
                 session: self.session.clone(),
-                answer: ApprovalAnswered { call, allow, reason: "because".into(), ..Default::default() },
+                call,
+                answer: Verdict { allow, reason: "because".into(), ..Default::default() },
             })
             .await
     }
@@ -425,7 +421,7 @@ async fn a_subscriber_that_does_not_read_holds_nothing_up_and_misses_no_event() 
         match open.client.notification().await.unwrap() {
             Notification::Event { event, .. } => lines += &(serde_json::to_string(&event).unwrap() + "\n"),
             Notification::Delta { .. } => {}
-            Notification::Closed { .. } => break,
+            _ => break,
         }
     }
     assert_eq!(lines, world.log());

@@ -1,6 +1,6 @@
 //! Which model each request goes to.
 
-use hames::protocol::methods::{ModelsParams, Setting};
+use hames::protocol::methods::ConfigureParams;
 use hames_testkit::Answer;
 use serde_json::json;
 
@@ -53,9 +53,15 @@ async fn the_model_can_be_switched_within_a_turn() {
     let open = Open::new(&world, runtime(&world), json!({})).await;
     open.start("go").await;
     open.until("tool.started").await;
-    let mut setup = open.setup.clone();
-    setup.settings.push(Setting { key: "model".into(), value: "other".into(), source: "test".into() });
-    open.client.call(ModelsParams { session: open.session.clone(), setup }).await.unwrap();
+    open.client
+        .call(ConfigureParams {
+            session: open.session.clone(),
+            model: Some("other".into()),
+            effort: None,
+            mode: None,
+        })
+        .await
+        .unwrap();
     world.write("go-on", "");
     open.wait().await;
     assert_eq!((models(&world), world.events("model.set").len()), ("scripted other".into(), 2));

@@ -1,0 +1,65 @@
+//! What the server needs of whoever wires the parts.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use hames_kernel::State;
+use hames_kernel::parts::{Checkpoints, Parts, Signer};
+use hames_protocol::methods::{Configuration, Mode, ModelListing, ProviderListing, Setup};
+use hames_protocol::{SessionId, Values};
+
+/// Resolves a client's configuration. An error says what to change.
+pub trait Composer: Send + Sync {
+    /// A session's parts. `logged` is the state of a resumed one.
+    fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String>;
+
+    /// What an undo needs, for a session that is not open.
+    #[allow(clippy::type_complexity, reason = "a pair of parts")]
+    fn keepers(&self, setup: &Setup) -> Result<(Arc<dyn Checkpoints>, Arc<dyn Signer>), String>;
+
+    /// Deletes what parts keep of a session besides its log, which is gone.
+    fn forget(&self, session: &SessionId);
+
+    /// The git branch of a project.
+    fn branch(&self, project: &Path) -> Option<String>;
+
+    /// The models whose names hold all of `words`.
+    fn models(&self, setup: &Setup, words: &[String]) -> Result<Vec<ModelListing>, String>;
+
+    /// The providers.
+    fn providers(&self, setup: &Setup) -> Result<Vec<ProviderListing>, String>;
+
+    /// Keeps a provider's key.
+    fn login(&self, setup: &Setup, provider: &str, key: &str) -> Result<(), String>;
+
+    /// The keys and rules in force.
+    fn configuration(&self, setup: &Setup) -> Result<Configuration, String>;
+
+    /// Keeps defaults for later sessions.
+    fn save(&self, values: BTreeMap<String, serde_json::Value>) -> Result<(), String>;
+}
+
+/// A session's parts.
+pub struct Composed {
+    /// The parts.
+    pub parts: Parts,
+    /// The mode that they go by.
+    pub modes: Box<dyn Modes>,
+    /// What the person should know about them.
+    pub notices: Vec<String>,
+    /// Sessions last used before this time, in milliseconds since the Unix epoch, are to be deleted now.
+    pub expiry: Option<u64>,
+}
+
+/// An open session's mode.
+pub trait Modes: Send + Sync {
+    /// The mode now.
+    fn get(&self) -> Mode;
+
+    /// Those that it may change to.
+    fn usable(&self) -> Vec<Mode>;
+
+    /// Changes to one of those, and returns what the log should keep of that.
+    fn set(&self, mode: Mode) -> Values;
+}

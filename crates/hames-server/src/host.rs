@@ -1,0 +1,269 @@
+//! The parts that a client supplies: its tools, its fragments, and its editor's buffers.
+
+use std::path::Path;
+use std::pin::pin;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hames_kernel::parts::{Context, ContextRequest, Editor, Tool, ToolError};
+use hames_kernel::{CallContext, Exposure};
+use hames_protocol::methods::*;
+use hames_protocol::{CallStatus, Content, Effects, Fragment, SessionId, ToolSpec};
+use jsonschema::Validator;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::Composed;
+use crate::peer::Peer;
+use crate::server::Peers;
+
+const DEFAULT_WAIT: f64 = 60.0;
+const MAX_TOOLS: usize = 2_000;
+const MAX_FRAGMENT_BYTES: usize = 4 << 20;
+const EDITOR_WAIT: Duration = Duration::from_secs(10);
+
+/// One session's host.
+pub struct Host {
+    name: String,
+    tools: Vec<HostTool>,
+    wait: Duration,
+    fragments: Mutex<Vec<Fragment>>,
+    editor: Option<Weak<Peer>>,
+    peers: Arc<Peers>,
+}
+
+fn check(tool: &HostTool) -> Result<(), String> {
+    let (name, is_plain) = (&tool.name, |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
+        return Err(format!(
+            "{name:?} cannot name a tool: providers take up to 64 letters, digits, '_' and '-'"
+        ));
+    }
+    if tool.parameters["type"] != "object" {
+        return Err(format!(
+            r#"the parameters of the tool {name} must be a JSON Schema with "type": "object""#
+        ));
+    }
+    compile(tool).map(drop)
+}
+
+fn compile(tool: &HostTool) -> Result<Validator, String> {
+    jsonschema::validator_for(&tool.parameters).map_err(|error| {
+        format!("the parameters of the tool {} are not a valid JSON Schema: {error}", tool.name)
+    })
+}
+
+impl Host {
+    pub fn new(setup: &Setup, peers: Arc<Peers>, opener: &Arc<Peer>) -> Result<Arc<Self>, String> {
+        if setup.tools.len() > MAX_TOOLS {
+            return Err(format!("a session takes at most {MAX_TOOLS} tools"));
+        }
+        setup.tools.iter().try_for_each(check)?;
+        let wait =
+            Some(setup.tool_wait.unwrap_or(DEFAULT_WAIT)).filter(|seconds| (0.0..=1e7).contains(seconds));
+        let host = Self {
+            name: setup.host.clone(),
+            tools: setup.tools.clone(),
+            wait: Duration::from_secs_f64(wait.ok_or("`tool_wait` is from 0 to 10,000,000 seconds")?),
+            fragments: Mutex::default(),
+            editor: setup.buffers.then(|| Arc::downgrade(opener)),
+            peers,
+        };
+        host.set_fragments(setup.fragments.clone()).map(|()| Arc::new(host))
+    }
+
+    pub fn set_fragments(&self, fragments: Vec<Fragment>) -> Result<(), String> {
+        if fragments.iter().map(|fragment| fragment.name.len() + fragment.text.len()).sum::<usize>()
+            > MAX_FRAGMENT_BYTES
+        {
+            return Err("the fragments hold more than 4 MB; offer such data through a tool".into());
+        }
+        let mut names = std::collections::HashSet::new();
+        if let Some(twice) = fragments.iter().find(|fragment| !names.insert(&fragment.name)) {
+            return Err(format!("two fragments are called {:?}; give each its own name", twice.name));
+        }
+        *self.fragments.lock() = fragments;
+        Ok(())
+    }
+
+    /// Adds the host's parts to the configured ones.
+    pub fn join(self: &Arc<Self>, mut composed: Composed) -> Result<Composed, String> {
+        for index in 0..self.tools.len() {
+            let tool = Remote { host: self.clone(), index, validator: OnceLock::new() };
+            composed.parts.tools.add(Arc::new(tool), Exposure::Direct)?;
+        }
+        composed.parts.contexts.push(self.clone());
+        composed.parts.editor = self.editor.is_some().then(|| self.clone() as Arc<dyn Editor>);
+        Ok(composed)
+    }
+
+    /// Waits for a connection that offers the tool.
+    async fn offering(&self, tool: &str, session: &SessionId) -> Result<Arc<Peer>, ToolError> {
+        let wanted = (self.name.clone(), tool.to_owned());
+        let found = async {
+            loop {
+                let registered = self.peers.registered.notified();
+                let offering =
+                    self.peers.connected().into_iter().filter(|peer| peer.tools.lock().contains(&wanted));
+                match offering
+                    .min_by_key(|peer| (!peer.subscriptions.lock().contains_key(session), peer.load()))
+                {
+                    Some(peer) => return peer,
+                    None => registered.await,
+                }
+            }
+        };
+        let late = |_| {
+            not_started(&format!(
+                "The application that has this tool did not connect within {:?}.",
+                self.wait
+            ))
+        };
+        tokio::time::timeout(self.wait, found).await.map_err(late)
+    }
+
+    async fn ask_editor(
+        &self,
+        ask: fn(FileText) -> Ask,
+        session: &SessionId,
+        path: &Path,
+        text: &str,
+    ) -> Option<Value> {
+        let (editor, file) = (
+            self.editor.as_ref()?.upgrade()?,
+            FileText { session: session.clone(), path: path.into(), text: text.into() },
+        );
+        tokio::time::timeout(EDITOR_WAIT, async { editor.ask(ask(file)).await?.answer().await?.ok() })
+            .await
+            .ok()?
+    }
+}
+
+fn not_started(why: &str) -> ToolError {
+    let message = format!("TOOL_NOT_STARTED: {why} The call never began and had no effect.");
+    ToolError { status: CallStatus::NotStarted, message }
+}
+
+fn unknown(why: impl Into<String>) -> ToolError {
+    ToolError { status: CallStatus::OutcomeUnknown, message: why.into() }
+}
+
+#[async_trait]
+impl Context for Host {
+    async fn fragments(&self, _: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
+        Ok(self.fragments.lock().clone())
+    }
+}
+
+#[async_trait]
+impl Editor for Host {
+    async fn text(&self, session: &SessionId, path: &Path, saved: &str) -> Option<String> {
+        serde_json::from_value(self.ask_editor(Ask::ReadFile, session, path, saved).await?).ok()
+    }
+
+    async fn show(&self, session: &SessionId, path: &Path, text: &str) {
+        self.ask_editor(Ask::WriteFile, session, path, text).await;
+    }
+}
+
+/// One of the host's tools.
+struct Remote {
+    host: Arc<Host>,
+    index: usize,
+    /// Compiled again at the first call, so that tools which are never called hold no memory.
+    validator: OnceLock<Result<Validator, String>>,
+}
+
+#[async_trait]
+impl Tool for Remote {
+    fn spec(&self) -> ToolSpec {
+        let HostTool { name, description, parameters, .. } = self.host.tools[self.index].clone();
+        ToolSpec { name, description, parameters }
+    }
+
+    /// The wait for a connection is here, as until this returns the call has not started.
+    async fn effects(&self, arguments: &Value, call: &CallContext) -> Result<Effects, ToolError> {
+        let tool = &self.host.tools[self.index];
+        let problems = self
+            .validator
+            .get_or_init(|| compile(tool))
+            .as_ref()
+            .map_err(ToolError::new)?
+            .iter_errors(arguments);
+        let problems: Vec<_> = problems
+            .take(5)
+            .map(|error| format!("at ${}, {}", error.instance_path(), error.masked()))
+            .collect();
+        if !problems.is_empty() {
+            return Err(ToolError::new(format!(
+                "Wrong arguments: {}. The call did not run; call {} again.",
+                problems.join("; "),
+                tool.name
+            )));
+        }
+        if !call.is_waiting() {
+            self.host.offering(&tool.name, call.id().0).await?;
+        }
+        let external = tool.effects == HostEffects::External;
+        Ok(Effects { external, replayable: !external, ..Effects::default() })
+    }
+
+    async fn run(&self, arguments: &Value, call: &CallContext) -> Result<Vec<Content>, ToolError> {
+        let (tool, (session, id)) = (&self.host.tools[self.index], call.id());
+        let ask = Ask::Tool(ToolCall {
+            session: session.clone(),
+            call: id,
+            key: format!("{session}:{id}"),
+            tool: tool.name.clone(),
+            arguments: arguments.clone(),
+            labels: call.labels(),
+        });
+        let (mut cancelled, mut vanished) = (pin!(call.cancelled()), 0);
+        let answer = loop {
+            let peer = tokio::select! {
+                biased;
+                () = &mut cancelled => return Err(not_started("The turn was stopped.")),
+                peer = self.host.offering(&tool.name, session) => peer?,
+            };
+            let Some(mut asked) = peer.ask(ask.clone()).await else { continue };
+            let answer = tokio::select! {
+                answer = asked.answer() => answer,
+                () = call.cancelled() => {
+                    asked.cancel();
+                    asked.answer().await
+                }
+            };
+            match answer {
+                Some(answer) => break answer,
+                // Only once more: it may be this call that brings the host down.
+                None if tool.effects == HostEffects::ReadOnly && vanished == 0 => vanished += 1,
+                None => {
+                    return Err(unknown(
+                        "The application that has this tool went away while it ran the call.",
+                    ));
+                }
+            }
+        };
+        let status = if call.is_cancelled() { CallStatus::Cancelled } else { CallStatus::Error };
+        let result = answer.map_err(|error| ToolError { status, message: error.message })?;
+        let unreadable = |error: &dyn std::fmt::Display| {
+            unknown(format!("The tool ran, but its result cannot be read: {error}."))
+        };
+        let result: Option<ToolResult> =
+            serde_json::from_value(result).map_err(|error| unreadable(&error))?;
+        let mut content = Vec::new();
+        for piece in result.unwrap_or_default().content {
+            content.push(match piece {
+                InputContent::Text { text } => Content::Text { text },
+                InputContent::Image { name, base64 } => {
+                    let bytes = BASE64_STANDARD.decode(base64).map_err(|error| unreadable(&error))?;
+                    call.image(&name, bytes).await.map_err(|error| unreadable(&error))?
+                }
+                InputContent::Command { .. } => return Err(unreadable(&"a result holds text and images")),
+            });
+        }
+        Ok(content)
+    }
+}

@@ -1,0 +1,105 @@
+//! The methods that start turns and answer approvals.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hames_kernel::parts::Isolation;
+use hames_kernel::{Opening, Session, Submission};
+use hames_protocol::methods::*;
+use hames_protocol::{ApprovalAnswered, Content, ErrorCode, Lasting, RpcError, TurnEnded};
+
+use crate::connection::Caller;
+use crate::errors::{invalid, session_error, store_error};
+
+impl Caller {
+    pub async fn start(&self, params: StartParams) -> Result<StartResponse, RpcError> {
+        let StartParams { session: id, text, content: more, options, if_busy, wait, key } = params;
+        self.server.admit_work()?;
+        if let Some(Err(error)) = options.output_schema.as_ref().map(jsonschema::validator_for) {
+            return Err(invalid(format!("the output schema is not a valid JSON Schema: {error}")));
+        }
+        let live = self.server.live(&id).await?;
+        let text = (!text.is_empty()).then_some(InputContent::Text { text });
+        let content = content(&live.session, text.into_iter().chain(more).collect()).await?;
+        let turn = live
+            .session
+            .submit(Submission { content, options, if_busy, key })
+            .await
+            .map_err(session_error)?;
+        let parts = live.session.parts();
+        if parts.env.isolation() != Isolation::Absent {
+            let _otherwise_the_index_finds_it = self.server.store.mark_latest(&parts.folder, &id).await;
+        }
+        let ended =
+            if wait { Some(self.wait(WaitParams { session: id, turn: Some(turn) }).await?) } else { None };
+        Ok(StartResponse { turn, ended })
+    }
+
+    pub async fn wait(&self, WaitParams { session, turn }: WaitParams) -> Result<TurnEnded, RpcError> {
+        let live = self.server.live(&session).await?;
+        let ended = self.peer.gone.run_until_cancelled(live.session.wait_for(turn)).await;
+        ended
+            .ok_or_else(|| RpcError::new(ErrorCode::Lost, "the connection ended before the turn did"))?
+            .map_err(session_error)
+    }
+
+    pub async fn input(&self, params: InputParams) -> Result<u64, RpcError> {
+        let live = self.server.live(&params.session).await?;
+        live.session
+            .add_input(params.kind, content(&live.session, params.content).await?)
+            .await
+            .map_err(session_error)
+    }
+
+    pub async fn answer(&self, AnswerParams { session, call, answer }: AnswerParams) -> Result<(), RpcError> {
+        let Verdict { allow, reason, lasting } = answer;
+        if self.grant.is_some() && lasting == Lasting::Project {
+            return Err(RpcError::new(
+                ErrorCode::Forbidden,
+                "this token approves for once or for its session, not for the project",
+            ));
+        }
+        self.server.admit_work()?;
+        let answer = ApprovalAnswered { call, allow, reason, lasting, ..Default::default() };
+        self.server.live(&session).await?.session.answer(answer).await.map_err(session_error)
+    }
+
+    pub async fn judge(&self, JudgeParams { session, turn, accepted }: JudgeParams) -> Result<(), RpcError> {
+        let judged = match self.server.slot(&session) {
+            Ok(_) => self.server.live(&session).await?.session.judge(turn, accepted).await,
+            Err(_) => {
+                Opening::resume(self.server.store.clone(), session)
+                    .await
+                    .map_err(store_error)?
+                    .judge(turn, accepted)
+                    .await
+            }
+        };
+        judged.map_err(session_error)
+    }
+}
+
+pub fn commands(session: &Session) -> Vec<(CommandListing, String)> {
+    session.parts().contexts.iter().flat_map(|context| context.commands()).collect()
+}
+
+async fn content(session: &Session, pieces: Vec<InputContent>) -> Result<Vec<Content>, RpcError> {
+    let mut content = Vec::new();
+    for piece in pieces {
+        content.push(match piece {
+            InputContent::Text { text } => Content::Text { text },
+            InputContent::Image { name, base64 } => {
+                let bytes = BASE64_STANDARD
+                    .decode(base64)
+                    .map_err(|error| invalid(format!("{name} is not base64: {error}")))?;
+                session.image(&name, bytes).await.map_err(session_error)?
+            }
+            InputContent::Command { name, arguments } => {
+                let command = commands(session).into_iter().find(|(listed, _)| listed.name == name);
+                let (_, text) = command.ok_or_else(|| {
+                    invalid(format!("there is no command {name:?}; commands/list has them all"))
+                })?;
+                Content::text(text.replace("$ARGUMENTS", arguments.trim()).trim_end())
+            }
+        });
+    }
+    Ok(content)
+}

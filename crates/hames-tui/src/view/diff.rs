@@ -1,0 +1,86 @@
+//! A unified diff, with line numbers and colours.
+
+use super::highlight::Highlighter;
+use super::text::{BAD, BOLD, DIM, GOOD, Row, Tint, Wrap, row};
+
+pub fn tint(line: &str) -> Option<Tint> {
+    match line.as_bytes() {
+        [b'+', ..] => Some(Tint::Added),
+        [b'-', ..] => Some(Tint::Removed),
+        _ => None,
+    }
+}
+
+/// Where a hunk starts in the old and the new file, and how many lines of both it has.
+fn hunk(line: &str) -> Option<([usize; 2], [usize; 2])> {
+    let mut ranges = line.split(' ').skip(1).map(|range| {
+        let (start, length) = range.get(1..)?.split_once(',').unwrap_or((&range[1..], "1"));
+        start.parse().ok().zip(length.parse().ok())
+    });
+    let (old, new) = (ranges.next()??, ranges.next()??);
+    Some(([old.0, new.0], [old.1, new.1]))
+}
+
+/// A hunk that begins with a bare `@@` has no numbers. With `named`, each file has a heading.
+pub fn render(diff: &str, named: bool) -> Vec<Row> {
+    let ends = diff.lines().filter(|line| line.starts_with("@@")).filter_map(hunk);
+    let last = ends.map(|(start, length)| start[0].max(start[1]).saturating_add(length[0].max(length[1]))).max();
+    let digits = last.map_or(0, |last| last.to_string().len());
+    let hang = " ".repeat(digits + 5);
+    let (mut rows, mut highlighter) = (Vec::new(), Highlighter::default());
+    let (mut next, mut left, mut old_name, mut is_first) = (None::<[usize; 2]>, [0_usize; 2], "", true);
+    for line in diff.lines() {
+        // Within a hunk, `--- x` is a removed `-- x`.
+        let is_inside = left != [0, 0];
+        if line.starts_with("@@") {
+            (next, left) = hunk(line).map_or((None, [usize::MAX; 2]), |(start, length)| (Some(start), length));
+            rows.extend((!std::mem::take(&mut is_first)).then(|| row(&format!("  {:>digits$}", "⋮"), DIM)));
+        } else if is_inside && line.starts_with([' ', '+', '-']) {
+            let (sign, text) = line.split_at(1);
+            let (side, style) = match sign {
+                "-" => (0, BAD),
+                "+" => (1, GOOD),
+                _ => (1, DIM),
+            };
+            let number = next.map(|next| next[side].to_string()).unwrap_or_default();
+            let margin = row(&format!("  {number:>digits$} "), DIM).and(sign, style).and(" ", style);
+            rows.push(highlighter.line(margin, text).wrapped(Wrap::Letters, &hang).tinted(tint(line)));
+            for side in (0..2).filter(|other| *other == side || sign == " ") {
+                left[side] = left[side].saturating_sub(1);
+                next.iter_mut().for_each(|next| next[side] = next[side].saturating_add(1));
+            }
+        } else if line.starts_with("diff ") {
+            left = [0, 0];
+        } else if let Some(name) = line.strip_prefix("--- ") {
+            old_name = name.strip_prefix("a/").unwrap_or(name);
+        } else if let Some(name) = line.strip_prefix("+++ ") {
+            let new_name = name.strip_prefix("b/").unwrap_or(name);
+            let (name, note) = match (old_name, new_name) {
+                (name, "/dev/null") => (name, " (deleted)".into()),
+                ("/dev/null", name) => (name, " (new)".into()),
+                (old, new) => (new, if old == new { String::new() } else { format!(" (was {old})") }),
+            };
+            if named {
+                rows.extend((!rows.is_empty()).then(Row::default));
+                rows.push(row("  ", DIM).and(name.trim_end(), BOLD).and(&note, DIM));
+            }
+            (highlighter, is_first) = (Highlighter::new(name.trim_end()), true);
+        } else if !line.starts_with(['\\']) && !["index ", "new file", "deleted file"].iter().any(|start| line.starts_with(start)) {
+            rows.push(row("  ", DIM).and(line, DIM));
+        }
+    }
+    rows
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_numbered_by_their_own_side_and_a_removed_comment_is_no_heading() {
+        let diff = "--- a/x.sql\n+++ b/x.sql\n@@ -9,3 +9,2 @@\n a\n--- b\n-c\n+d\n--- a/y\n+++ /dev/null\n@@ -1 +0,0 @@\n-e\n";
+        let texts: Vec<_> = render(diff, true).iter().map(Row::text).collect();
+        let wanted = ["  x.sql", "   9   a", "  10 - -- b", "  11 - c", "  10 + d", "", "  y (deleted)", "   1 - e"];
+        assert_eq!(texts, wanted);
+    }
+}

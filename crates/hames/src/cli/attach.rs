@@ -1,0 +1,62 @@
+//! `hames attach` without a terminal: follows a detached session's turn as `hames exec` would.
+
+use hames::protocol::methods::*;
+use hames::protocol::{Event, Kind, Notification, TurnEnded};
+
+use super::args::AttachArgs;
+use super::report::Report;
+use super::{Failure, daemon, exec, host};
+
+pub async fn follow(args: AttachArgs) -> Result<(), Failure> {
+    let mut report = Report::new(args.json);
+    let result = watch(args, &mut report).await;
+    report.finish(result)
+}
+
+async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
+    let setup = Setup { headless: false, ..host::setup(&args.config, &args.agent)? };
+    let client = daemon::connect(&setup).await?;
+    let session =
+        client.call(args.id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await?;
+    report.watching(&session);
+    // Only a subscription, so the session is neither opened nor changed.
+    let (mut last, mut seq) = (Vec::<Event>::new(), 0);
+    loop {
+        let page = client.call(EventsParams { session: session.clone(), after: seq }).await?;
+        let Some(end) = page.iter().map(|event| event.seq).max() else { break };
+        for event in page {
+            if event.kind == hames::protocol::TurnStarted::KIND {
+                last.clear();
+            }
+            last.push(event);
+        }
+        seq = end;
+    }
+    client.call(SubscribeParams { session: session.clone(), after: seq, approvals: false }).await?;
+    let mut logged =
+        last.into_iter().map(|event| Notification::Event { session: session.clone(), event: event.into() });
+    loop {
+        let notification = match logged.next() {
+            Some(notification) => Some(notification),
+            None => client.notification().await,
+        };
+        match notification {
+            Some(Notification::Event { event, .. }) => {
+                report.event(&event);
+                if event.kind == TurnEnded::KIND
+                    && let Ok(Some(hames::protocol::Payload::TurnEnded(ended))) = event.payload()
+                {
+                    let failure = exec::failure(&ended);
+                    report.ended(ended, Vec::new());
+                    return failure.map_or(Ok(()), Err);
+                }
+            }
+            Some(Notification::Closed { .. }) | None => {
+                return Err(Failure::failed(format!(
+                    "the daemon is not working on this turn; in a terminal, `hames attach {session}` goes on with it"
+                )));
+            }
+            Some(_) => {}
+        }
+    }
+}

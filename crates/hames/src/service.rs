@@ -1,0 +1,82 @@
+//! What the server asks of the runtime besides a session's parts.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use hames_env::checkpoints::Recorder;
+use hames_kernel::State;
+use hames_kernel::parts::{Checkpoints, Signer};
+use hames_policy::{KEPT_MODE, ModeSwitch};
+use hames_protocol::methods::*;
+use hames_protocol::{SessionId, Values};
+use hames_server::{Composed, Composer, Modes};
+use serde_json::{Value, json};
+
+use crate::config::saved;
+use crate::{Runtime, Wiring, inspect};
+
+/// A session's mode, and those that its environment and its policies allow.
+pub struct Switch(pub ModeSwitch, pub Vec<Mode>);
+
+impl Modes for Switch {
+    fn get(&self) -> Mode {
+        self.0.get()
+    }
+
+    fn usable(&self) -> Vec<Mode> {
+        self.1.clone()
+    }
+
+    fn set(&self, mode: Mode) -> Values {
+        self.0.set(mode);
+        [(KEPT_MODE.into(), json!((mode < Mode::Auto).then_some(mode)))].into()
+    }
+}
+
+impl Composer for Runtime {
+    fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String> {
+        self.parts(setup, logged)
+    }
+
+    fn keepers(&self, setup: &Setup) -> Result<(Arc<dyn Checkpoints>, Arc<dyn Signer>), String> {
+        let (rows, wiring) = Wiring::resolve(self, setup, None)?;
+        let row = rows.iter().find(|row| row.id == "checkpoints").ok_or("there is no row `checkpoints`")?;
+        Ok((Arc::new(Recorder::new(wiring.shadow(row)?)), wiring.agent()?))
+    }
+
+    fn forget(&self, session: &SessionId) {
+        hames_env::checkpoints::forget(&self.host.data_folder, session);
+    }
+
+    fn branch(&self, project: &Path) -> Option<String> {
+        // A command could have made it a pipe.
+        let head = Some(hames_env::git_folders(project).first()?.join("HEAD"));
+        let head = head
+            .filter(|head| head.symlink_metadata().is_ok_and(|head| head.is_file() && head.len() < 1_000))?;
+        Some(fs::read_to_string(head).ok()?.trim().strip_prefix("ref: refs/heads/")?.into())
+    }
+
+    fn models(&self, setup: &Setup, words: &[String]) -> Result<Vec<ModelListing>, String> {
+        Wiring::resolve(self, setup, None)?.1.list_models(words)
+    }
+
+    fn providers(&self, setup: &Setup) -> Result<Vec<ProviderListing>, String> {
+        Wiring::resolve(self, setup, None)?.1.list_providers()
+    }
+
+    fn login(&self, setup: &Setup, provider: &str, key: &str) -> Result<(), String> {
+        Wiring::resolve(self, setup, None)?.1.keep_key(provider, key.trim())
+    }
+
+    fn configuration(&self, setup: &Setup) -> Result<Configuration, String> {
+        let (_, wiring) = Wiring::resolve(self, setup, None)?;
+        let rules = wiring.managed.iter().flat_map(|managed| &managed.rules).chain(&wiring.rules);
+        Ok(Configuration { settings: wiring.table.shown(), rules: rules.map(inspect::line).collect() })
+    }
+
+    fn save(&self, values: BTreeMap<String, Value>) -> Result<(), String> {
+        saved::change(&self.host.data_folder, values)
+    }
+}
