@@ -1,7 +1,5 @@
 //! What the editor is asked: permissions, questions, and the text of its buffers.
 
-use std::path::PathBuf;
-
 use hames_protocol::foreign::CallView;
 use hames_protocol::methods::{AnswerParams, Ask, FileText, ReplyParams, Verdict};
 use hames_protocol::{ApprovalRequested, CallId, ErrorCode, Lasting, RpcError, Rule, SessionId};
@@ -18,7 +16,7 @@ type Choice = (String, &'static str, String, Verdict);
 pub enum Pending {
     Permission { session: SessionId, call: CallId, choices: Vec<Choice> },
     Form { session: SessionId, call: CallId },
-    File { session: SessionId, request: u64, read: Option<(PathBuf, String)> },
+    File { session: SessionId, request: u64 },
 }
 
 impl Pending {
@@ -128,21 +126,13 @@ impl Agent {
     /// Passes a request of hames's on to the editor, if the editor can do that.
     pub(crate) async fn pass_on(&mut self, request: u64, ask: Ask) {
         match ask {
-            Ask::ReadFile(FileText { session, path, text }) if self.can("/fs/readTextFile") => {
+            Ask::ReadFile(FileText { session, path, .. }) if self.can("/fs/readTextFile") => {
                 let params = json!({"sessionId": session, "path": path});
-                self.peer.request(
-                    "fs/read_text_file",
-                    params,
-                    Pending::File { session, request, read: Some((path, text)) },
-                );
+                self.peer.request("fs/read_text_file", params, Pending::File { session, request });
             }
             Ask::WriteFile(FileText { session, path, text }) if self.can("/fs/writeTextFile") => {
                 let params = json!({"sessionId": session, "path": path, "content": text});
-                self.peer.request(
-                    "fs/write_text_file",
-                    params,
-                    Pending::File { session, request, read: None },
-                );
+                self.peer.request("fs/write_text_file", params, Pending::File { session, request });
             }
             _ => self.reply(request, None).await,
         }
@@ -164,14 +154,8 @@ impl Agent {
         );
         let result = outcome.unwrap_or_default();
         let (session, call, answer) = match pending {
-            Pending::File { session, request, read } => {
-                // After an error, the file on disk counts.
-                let text = result["content"].as_str().filter(|_| read.is_some());
-                if let Some(((path, saved), open)) = read.zip(self.sessions.get_mut(&session)) {
-                    open.follower.saw(&path, text.unwrap_or(&saved));
-                }
-                return self.reply(request, text).await;
-            }
+            // After an error, the file on disk counts.
+            Pending::File { request, .. } => return self.reply(request, result["content"].as_str()).await,
             Pending::Permission { session, .. } if result["outcome"]["outcome"] == "cancelled" => {
                 return drop(self.cancel(&session).await);
             }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hames_protocol::foreign::{Beat, CallView, Edit, EditKind, Todo, Voice};
+use hames_protocol::foreign::{Beat, CallView, Edit, EditKind, Passage, Todo, Voice};
 use hames_protocol::methods::Status;
 use hames_protocol::{CallId, CallResult, CallStatus, Content, Usage};
 use serde_json::{Value, json};
@@ -130,20 +130,27 @@ fn finished(call: &CallView, result: &CallResult) -> Value {
 
 /// A call's diffs, or its plan.
 fn proposal(call: &CallView) -> Vec<Value> {
-    let diffs = call.edits().into_iter().flat_map(|Edit { path, kind, passages }| {
-        passages.into_iter().map(move |(old, new)| match &kind {
-            EditKind::Delete => verbatim(&format!("Delete {}", path.display())),
-            EditKind::Update(Some(target)) => json!({"type": "diff", "path": target.to_string_lossy(), "oldText": old, "newText": new}),
-            _ => json!({"type": "diff", "path": path.to_string_lossy(), "oldText": (kind != EditKind::Add).then_some(old), "newText": new}),
-        })
-    });
-    diffs.chain(call.text(&["plan"]).filter(|_| call.tool == "exit_plan").map(markdown)).collect()
+    let mut shown = Vec::from_iter(call.text(&["plan"]).filter(|_| call.tool == "exit_plan").map(markdown));
+    for Edit { path, kind, passages } in call.edits() {
+        // ACP's diffs can say neither.
+        match &kind {
+            EditKind::Delete => shown.push(verbatim(&format!("Delete {}", path.display()))),
+            EditKind::Update(Some(target)) => {
+                shown.push(verbatim(&format!("Move {} to {}", path.display(), target.display())))
+            }
+            _ => {}
+        }
+        shown.extend(passages.into_iter().map(|Passage { old, new, .. }| {
+            json!({"type": "diff", "path": path.to_string_lossy(), "oldText": (kind != EditKind::Add).then_some(old), "newText": new})
+        }));
+    }
+    shown
 }
 
 fn locations(call: &CallView) -> Vec<Value> {
-    let line = call.arguments["offset"].as_u64().and_then(|line| u32::try_from(line).ok());
-    let paths = call
-        .path()
-        .map_or_else(|| call.edits().into_iter().map(|edit| edit.path).collect(), |path| vec![path]);
-    paths.iter().map(|path| json!({"path": path.to_string_lossy(), "line": line})).collect()
+    let first_line = |edit: &Edit| Some(edit.passages.first()?.lines?.1);
+    let mut places = Vec::from_iter(call.edits().iter().map(|edit| (edit.path.clone(), first_line(edit))));
+    let offset = call.arguments["offset"].as_u64().and_then(|line| u32::try_from(line).ok());
+    places.extend(call.path().filter(|_| places.is_empty()).map(|path| (path, offset)));
+    places.iter().map(|(path, line)| json!({"path": path.to_string_lossy(), "line": line})).collect()
 }

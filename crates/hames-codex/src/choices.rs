@@ -229,7 +229,7 @@ impl Choices {
         // A client that has chosen the reviewer expects no questions, and Python's says yes to any.
         setup.headless |= reviews || self.asks == Asks::Never;
         setup.system = self.system.clone();
-        // CONFINED
+        setup.confined = writes;
         Ok(setup)
     }
 }

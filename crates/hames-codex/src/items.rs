@@ -1,6 +1,6 @@
 //! Calls and messages as Codex's thread items.
 
-use hames_protocol::foreign::{CallView, Edit, EditKind};
+use hames_protocol::foreign::{CallView, Edit, EditKind, Passage};
 use hames_protocol::{CallId, CallResult, CallStatus, Content, Input, Usage};
 use serde_json::{Value, json};
 use similar::TextDiff;
@@ -58,18 +58,23 @@ fn exit_code((text, status): (&str, CallStatus)) -> Option<i32> {
     }
 }
 
-/// As in Codex, a new file's `diff` is its text. Line numbers count from the start of each passage.
+fn hunk(Passage { lines, old, new }: &Passage) -> String {
+    let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(100)).diff_lines(old, new);
+    let (from, to) = lines.unwrap_or((1, 1));
+    let header = format!("@@ -{from},{} +{to},{} @@\n", old.lines().count(), new.lines().count());
+    diff.iter_all_changes().fold(header, |hunk, line| hunk + &format!("{}{line}", line.tag()))
+}
+
+/// As in Codex, the `diff` of a file that comes or goes is its text.
 fn change(Edit { path, kind, passages }: &Edit) -> Value {
-    let hunks = |(old, new): &(String, String)| {
-        let diff = TextDiff::configure().timeout(std::time::Duration::from_millis(200)).diff_lines(old, new);
-        diff.unified_diff().missing_newline_hint(false).to_string()
-    };
     let (kind, diff): (_, String) = match kind {
-        EditKind::Add => (json!({"type": "add"}), passages.iter().map(|(_, new)| &**new).collect()),
-        EditKind::Delete => (json!({"type": "delete"}), String::new()),
+        EditKind::Add => (json!({"type": "add"}), passages.iter().map(|passage| &*passage.new).collect()),
+        EditKind::Delete => {
+            (json!({"type": "delete"}), passages.iter().map(|passage| &*passage.old).collect())
+        }
         EditKind::Update(target) => {
             let target = target.as_ref().map(|path| path.to_string_lossy());
-            (json!({"type": "update", "move_path": target}), passages.iter().map(hunks).collect())
+            (json!({"type": "update", "move_path": target}), passages.iter().map(hunk).collect())
         }
     };
     json!({"path": path.to_string_lossy(), "kind": kind, "diff": diff})

@@ -1,8 +1,7 @@
 //! Turns a session's events and deltas into what a person would see happen, alike for replay and live.
 
 use std::collections::BTreeMap;
-use std::mem::take;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Deserialize;
 
@@ -99,15 +98,6 @@ impl Follower {
         event.payload().ok().flatten().and_then(|payload| self.fold(payload, event.time)).unwrap_or_default()
     }
 
-    /// Notes what a file holds, for a `write` that is about to replace it.
-    pub fn saw(&mut self, path: &Path, text: &str) {
-        for call in self.calls.values_mut().filter(|call| call.tool == "write") {
-            if call.before.is_none() && call.path().is_some_and(|own| own == path) {
-                call.before = Some(text.into());
-            }
-        }
-    }
-
     fn fold(&mut self, payload: Payload, time: u64) -> Option<Vec<Beat>> {
         Some(vec![match payload {
             Payload::SessionCreated(SessionCreated { folder, .. })
@@ -190,10 +180,7 @@ impl Follower {
 
     fn finished(&mut self, mut finished: ToolFinished) -> Option<Vec<Beat>> {
         let mut call = self.calls.remove(&finished.call)?;
-        if call.tool == "write" && finished.result.status == CallStatus::Ok {
-            let is_new = Content::join(&finished.result.content).starts_with("Created ");
-            call.before = (!is_new).then(|| take(&mut call.before).unwrap_or_default());
-        }
+        call.diff = finished.diff;
         let answered = call.asked.take().map(|asked| Beat::Answered(asked.call));
         let todos = finished.values.remove("todos").and_then(|todos| serde_json::from_value(todos).ok());
         let beats = [answered, Some(Beat::Finished(call, finished.result)), todos.map(Beat::Planned)];

@@ -1,11 +1,13 @@
 //! What the translations into other agents' protocols share. It is no part of the supported API.
 
 mod call;
+mod edit;
 mod follow;
 mod peer;
 
 use async_trait::async_trait;
-pub use call::{CallView, Edit, EditKind, Peek};
+pub use call::{CallView, Peek};
+pub use edit::{Edit, EditKind, Passage};
 pub use follow::{Beat, Follower, Todo, Voice};
 pub use peer::{Incoming, Peer, field, invalid, line, optional};
 
