@@ -1,8 +1,8 @@
 //! What the editor is asked: permissions, questions, and the text of its buffers.
 
-use hames_protocol::foreign::CallView;
+use hames_protocol::foreign::{self, CallView};
 use hames_protocol::methods::{AnswerParams, Ask, FileText, ReplyParams, Verdict};
-use hames_protocol::{ApprovalRequested, CallId, ErrorCode, Lasting, RpcError, Rule, SessionId};
+use hames_protocol::{ApprovalRequested, CallId, Lasting, RpcError, Rule, SessionId};
 use serde_json::{Value, json};
 
 use crate::{Agent, updates};
@@ -177,12 +177,10 @@ impl Agent {
                 )
             }
         };
-        // The call would otherwise wait for ever.
-        if let Err(error) = self.client.call(AnswerParams { session: session.clone(), call, answer }).await
-            && !error.is(ErrorCode::NotFound)
+        if let Err(notice) =
+            foreign::answer(&*self.client, AnswerParams { session: session.clone(), call, answer }).await
         {
-            self.notice(&session, &format!("the answer could not be used, so the turn stops: {error}"));
-            drop(self.cancel(&session).await);
+            self.notice(&session, &notice);
         }
     }
 }

@@ -62,6 +62,8 @@ impl Agent {
         for prompt in self.sessions.get_mut(session).into_iter().flat_map(|open| &mut open.prompts) {
             prompt.turn = prompt.turn.min(turn);
         }
+        // At once, or a late `cancelled` in answer to one of them would stop the next turn.
+        self.withdraw(|pending| pending.session() == session && pending.request().is_none());
         stop(&*self.client, session.clone()).await
     }
 

@@ -1,8 +1,8 @@
 //! `app-server`: approvals and questions, as requests to the client.
 
-use hames_protocol::foreign::{CallView, stop};
+use hames_protocol::foreign::{self, CallView, stop};
 use hames_protocol::methods::{AnswerParams, Verdict};
-use hames_protocol::{ApprovalRequested, CallId, ErrorCode, RuleKind, SessionId};
+use hames_protocol::{ApprovalRequested, CallId, RuleKind, SessionId};
 use serde_json::{Value, json};
 
 use crate::params::turn_id;
@@ -102,12 +102,10 @@ impl Server {
     }
 
     async fn answer(&mut self, session: &SessionId, call: CallId, answer: Verdict) {
-        // The call would otherwise wait for ever.
-        if let Err(error) = self.client.call(AnswerParams { session: session.clone(), call, answer }).await
-            && !error.is(ErrorCode::NotFound)
+        if let Err(notice) =
+            foreign::answer(&*self.client, AnswerParams { session: session.clone(), call, answer }).await
         {
-            self.notify("warning", json!({"threadId": session, "message": format!("the answer could not be used, so the turn stops: {error}")}));
-            drop(stop(&*self.client, session.clone()).await);
+            self.notify("warning", json!({"threadId": session, "message": notice}));
         }
     }
 }

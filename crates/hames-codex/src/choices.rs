@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 /// The provider under which a model has the name that hames gives it.
 pub(crate) const OWN_PROVIDER: &str = "hames";
+/// The label that keeps the policy under which a thread's client was asked at its start.
+const ASKS_LABEL: &str = "approvals";
 const READ_ONLY: &str = "The sandbox is read-only: you can read files and run commands, but change nothing.";
 
 /// Keys that can be honoured at one value, which is what hames does anyway.
@@ -31,10 +33,9 @@ const AS_IT_IS: &[(&str, &str)] = &[
 ];
 
 /// When Codex asks.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Asks {
     Untrusted,
-    #[default]
     OnRequest,
     Never,
 }
@@ -51,7 +52,7 @@ pub struct Choices {
     pub(crate) effort: Option<Effort>,
     pub(crate) sandbox: Option<Mode>,
     pub(crate) network: Option<bool>,
-    pub(crate) asks: Asks,
+    pub(crate) asks: Option<Asks>,
     pub(crate) reviews: bool,
     system: Option<String>,
     developer: Option<String>,
@@ -76,7 +77,7 @@ impl Choices {
             // Codex asks about all that hames does only if both are on, and otherwise refuses unasked.
             (["approval_policy"], Value::Object(policy)) if policy.contains_key("granular") => {
                 let asks = ["sandbox_approval", "rules"].iter().all(|kind| value["granular"][kind] == true);
-                self.asks = if asks { Asks::OnRequest } else { Asks::Never };
+                self.asks = Some(if asks { Asks::OnRequest } else { Asks::Never });
             }
             (["model_providers", name, "http_headers"], _) => {
                 own(format!("providers.{name}.headers"), value.clone())
@@ -125,7 +126,7 @@ impl Choices {
             }
             (["approval_policy"], _) => {
                 use Asks::*;
-                self.asks = one_of(
+                self.asks = Some(one_of(
                     key,
                     value,
                     &[
@@ -134,7 +135,7 @@ impl Choices {
                         ("on-failure", OnRequest),
                         ("never", Never),
                     ],
-                )?;
+                )?);
             }
             (["approvals_reviewer"], _) => {
                 self.reviews = one_of(
@@ -161,6 +162,16 @@ impl Choices {
             },
         }
         Ok(())
+    }
+
+    /// A thread that is opened again without a policy asks its client only if it began so.
+    pub(crate) fn inherit(&mut self, labels: &BTreeMap<String, String>) {
+        self.asks.get_or_insert(match labels.get(ASKS_LABEL).map(String::as_str) {
+            Some("untrusted") => Asks::Untrusted,
+            Some(_) => Asks::OnRequest,
+            None if self.reviews => Asks::OnRequest,
+            None => Asks::Never,
+        });
     }
 
     /// The provider that the client means, if it names one or gives OpenAI's another address.
@@ -202,10 +213,10 @@ impl Choices {
     /// Completes [`Self::base`]. `configured` is what that comes to.
     pub(crate) fn apply(&self, mut setup: Setup, configured: &[Setting]) -> Result<Setup, RpcError> {
         let default = text(configured, "mode").and_then(|mode| serde_json::from_value(mode.into()).ok());
-        let most = if self.asks == Asks::Untrusted { Mode::Ask } else { Mode::Full };
+        let most = if self.asks == Some(Asks::Untrusted) { Mode::Ask } else { Mode::Full };
         let mode = self.sandbox.or(default).unwrap_or(Mode::Plan).min(most);
         let (model, writes) = (self.model_name(configured)?, matches!(mode, Mode::Ask | Mode::Auto));
-        let reviews = self.reviews && self.asks != Asks::Never;
+        let reviews = self.reviews && self.asks != Some(Asks::Never);
         let asked = [Some("write(.git)"), (self.network == Some(false)).then_some("host(*)")];
         let settings = [
             // A session that began narrower stays so, unless the client asks for more.
@@ -227,7 +238,9 @@ impl Choices {
             .extend(self.developer.as_ref().map(|text| Fragment::new("developer instructions", text)));
         setup.fragments.extend((mode == Mode::Plan).then(|| Fragment::new("sandbox", READ_ONLY)));
         // A client that has chosen the reviewer expects no questions, and Python's says yes to any.
-        setup.headless |= reviews || self.asks == Asks::Never;
+        setup.headless |= reviews || self.asks == Some(Asks::Never);
+        let policy = if self.asks == Some(Asks::Untrusted) { "untrusted" } else { "on-request" };
+        setup.labels.extend((!setup.headless).then(|| (ASKS_LABEL.into(), policy.into())));
         setup.system = self.system.clone();
         setup.confined = writes;
         Ok(setup)

@@ -74,7 +74,9 @@ impl Server {
                 json!({"turnId": turn_id(&session, self.client.call(self.submission(params)?).await?.turn)})
             }
             ("turn/interrupt", _) => {
-                stop(&*self.client, self.running(params, "turnId").await?).await.map(|()| json!({}))?
+                let session = self.running(params, "turnId").await?;
+                self.resolve(&session, None);
+                stop(&*self.client, session).await.map(|()| json!({}))?
             }
             ("model/list", _) => self.models(params).await?,
             ("account/read", _) => json!({"account": null, "requiresOpenaiAuth": false}),

@@ -118,6 +118,15 @@ impl Thread {
         session: Option<SessionId>,
         with_turns: bool,
     ) -> Result<(Self, Value, Vec<String>), RpcError> {
+        if let Some(session) = session.clone() {
+            let first = client.call(EventsParams { session, after: 0 }).await?;
+            let header = first.first().and_then(|event| event.payload().ok()?);
+            choices.inherit(&if let Some(Payload::SessionCreated(header)) = header {
+                header.labels
+            } else {
+                BTreeMap::new()
+            });
+        }
         let (setup, _) = setup(client, base, &choices).await?;
         let opened = match session {
             Some(session) => {
@@ -206,10 +215,10 @@ impl Thread {
             }
         };
         let policy = match choices.asks {
-            Asks::Never => "never",
+            Some(Asks::Never) => "never",
+            Some(Asks::Untrusted) => "untrusted",
             _ if status.mode == Mode::Ask => "untrusted",
-            Asks::Untrusted => "untrusted",
-            Asks::OnRequest => "on-request",
+            _ => "on-request",
         };
         // Sent back as they are, the two name the same model.
         let named = choices

@@ -92,7 +92,9 @@ impl Server {
             (optional::<String>(params, "searchTerm")?.unwrap_or_default(), params::page(params)?);
         let page = self.client.call(ListParams { offset, limit: Some(limit), ..Default::default() }).await?;
         let fits = |one: &&SessionSummary| {
-            (folders.is_empty() || folders.contains(&one.folder)) && one.title.contains(&term)
+            (folders.is_empty() || folders.contains(&one.folder))
+                && !one.title.is_empty()
+                && one.title.contains(&term)
         };
         let next = (page.len() == limit as usize).then(|| offset.saturating_add(limit).to_string());
         Ok(

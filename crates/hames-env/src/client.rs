@@ -242,6 +242,10 @@ impl Env for HelperEnv {
         self.ask(Op::Spawn(command)).await
     }
 
+    async fn launch(&self, program: Program) -> Result<Process, EnvError> {
+        crate::launch::launch(&self.start, self.hello.clone(), program).await
+    }
+
     async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError> {
         let answer = self.ask(Op::Poll { job, wait });
         if !self.is_remote {

@@ -10,6 +10,7 @@ mod absent;
 pub mod checkpoints;
 mod client;
 pub mod helper;
+mod launch;
 mod local;
 mod network;
 mod processes;
@@ -18,6 +19,7 @@ mod wire;
 
 pub use absent::Absent;
 pub use client::HelperEnv;
+pub use launch::Outside;
 pub use local::{CREDENTIALS, LocalEnv, Rights, Stance};
 pub use network::Service;
 pub use sandbox::{Backend, Protection, Requirements, git_folders, run_outer};

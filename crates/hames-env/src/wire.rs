@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::SinkExt;
-use hames_kernel::parts::{Change, Command, MAX_FILE_BYTES, Search};
+use hames_kernel::parts::{Change, Command, MAX_FILE_BYTES, Program, Search};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWrite;
 use tokio::sync::mpsc;
@@ -35,6 +35,8 @@ pub struct Hello {
     pub registry: Option<(PathBuf, PathBuf)>,
     /// Instead of serving, it checks that it can write the first file and not the second.
     pub self_test: Option<(PathBuf, PathBuf)>,
+    /// Instead of serving, it runs this on its streams.
+    pub program: Option<Program>,
 }
 
 /// One method of `Env`. A frame holds `(number, Op)`, and its answer `(number, Result<_, EnvError>)`.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::gate::{Plan, guarded};
-use crate::parts::{Env, ToolError, Traffic};
+use crate::parts::{Env, Finished, ToolError, Traffic};
 use crate::repair::outcome_unknown;
 use crate::{Halt, Secrets, Toolbox, Turn, approval, budget, shorten, wake};
 
@@ -132,6 +132,37 @@ impl CallContext {
         self.turn.session.read(|state| Some(state.calls.get(&self.id)?.answer.as_ref()?.reason.clone()))
     }
 
+    /// Asks a person while the call runs, and returns their words. `None` if they decline, or nobody is there.
+    pub async fn ask(&self, tool: &str, question: &str) -> Option<String> {
+        let (session, reason) = (&self.turn.session, self.secrets().mask(question));
+        let effects = Effects { question: Some(reason.clone()), ..Effects::default() };
+        let asked =
+            ApprovalRequested { call: self.id, tool: tool.into(), effects, reason, rules: Vec::new() };
+        self.turn.log(Actor::Tool, Some(asked).filter(|_| !session.parts.headless)?).await.ok()?;
+        let mut state = session.journal.state.subscribe();
+        let answered = async {
+            state
+                .wait_for(|state| !state.calls.get(&self.id).is_some_and(|open| open.is_parked()))
+                .await
+                .is_ok()
+        };
+        self.turn.unless_halted(answered).await.ok()?;
+        session
+            .read(|state| state.calls.get(&self.id)?.answer.clone())
+            .filter(|answer| answer.allow)
+            .map(|answer| answer.reason)
+    }
+
+    /// Makes a side request, as [`Turn::aside`] does.
+    pub async fn aside(&self, aside: Aside, settings: RequestSettings) -> Result<Reply, Halt> {
+        self.turn.aside(aside, settings).await
+    }
+
+    /// Tells the person something, once. The model is not told.
+    pub async fn notify(&self, text: &str) {
+        self.turn.notify(text).await;
+    }
+
     /// Keeps a value, which is logged together with the result.
     pub fn set_value(&self, key: &str, value: Value) {
         self.values.lock().insert(key.into(), value);
@@ -230,7 +261,7 @@ impl CallContext {
         if outcome.is_ok() {
             let _stopped = self.turn.unless_halted(self.show_buffers(&plan.effects)).await;
         }
-        self.finish(Actor::Tool, outcome).await
+        self.finish(Actor::Tool, Some(&plan), outcome).await
     }
 
     /// Logs each target that commands try, and has each grant that they wait for judged. It never ends.
@@ -281,6 +312,7 @@ impl CallContext {
     pub(crate) async fn finish(
         &self,
         actor: Actor,
+        ran: Option<&Plan>,
         outcome: Result<Vec<Content>, ToolError>,
     ) -> Result<CallResult, Halt> {
         let (status, pieces) = match outcome {
@@ -305,6 +337,15 @@ impl CallContext {
         } else if text.trim().is_empty() {
             // Providers refuse a blank result.
             text = "(no output)".into();
+        }
+        if let Some(Plan { name: tool, arguments, effects, .. }) = ran {
+            for context in &self.turn.session.parts.contexts {
+                let finished = Finished { tool, arguments, effects, status, text: &text };
+                let more = self.turn.unless_halted(guarded(context.with_result(&finished, self))).await;
+                for fragment in more.into_iter().flatten().flatten() {
+                    text = format!("{text}\n\n{}", self.turn.masked(fragment).to_text());
+                }
+            }
         }
         let result =
             CallResult { status, content: [Content::text(text)].into_iter().chain(images).collect() };

@@ -18,7 +18,7 @@ pub(crate) async fn compact(turn: &Turn, cause: &str, focus: &str) -> Result<(),
     let items = compactor
         .compact(turn, &CompactRequest { history: &history, focus, room: turn.fill().room() })
         .await?;
-    let fragments = context::render(&session.parts, &prompt).await?;
+    let fragments = context::render(session, &prompt).await?;
     turn.check()?;
     Ok(replace(session, cause, &history, fragments, items).await?)
 }

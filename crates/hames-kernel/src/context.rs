@@ -1,6 +1,6 @@
 //! Brings the model's standing context up to date, only ever by appending.
 
-use hames_protocol::{Actor, ContextAdded, Fragment, Payload, Prompt};
+use hames_protocol::{Actor, ContextAdded, Fragment, Payload, Prompt, Values};
 
 use crate::journal::entries;
 use crate::parts::{ContextRequest, Parts};
@@ -19,13 +19,18 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
         session.read(|state| state.model.is_none()).then(|| session.model().profile().clone().into()),
     );
     let prompt = prompt.unwrap_or_else(|| {
-        let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: "" };
+        let request = ContextRequest {
+            folder: &parts.folder,
+            project: &parts.project,
+            system: "",
+            values: &Values::new(),
+        };
         let system: Vec<_> = parts.contexts.iter().filter_map(|context| context.system(&request)).collect();
         let prompt = Prompt { system: parts.secrets.mask(system.join("\n\n")), tools: parts.tools.listed() };
         payloads.push(prompt.clone().into());
         prompt.into()
     });
-    let mut fragments = render(parts, &prompt).await?;
+    let mut fragments = render(session, &prompt).await?;
     for Fragment { name, .. } in &current {
         if !fragments.iter().any(|fragment| fragment.name == *name) {
             fragments.push(Fragment::new(name, WITHDRAWN));
@@ -37,8 +42,10 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
 }
 
 /// All the fragments that hold now.
-pub(crate) async fn render(parts: &Parts, prompt: &Prompt) -> Result<Vec<Fragment>, Halt> {
-    let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: &prompt.system };
+pub(crate) async fn render(session: &Session, prompt: &Prompt) -> Result<Vec<Fragment>, Halt> {
+    let (parts, values) = (&session.parts, &session.read(|state| state.values.clone()));
+    let request =
+        ContextRequest { folder: &parts.folder, project: &parts.project, system: &prompt.system, values };
     let mut fragments = Vec::from_iter(changed_tools(parts, prompt));
     for context in &parts.contexts {
         let supplied = context.fragments(&request).await.map_err(Halt::Failed)?;

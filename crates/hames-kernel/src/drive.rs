@@ -60,6 +60,14 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
         };
         let before = session.read(waiting);
         let answer = session.parts.driver.run(&turn).await?;
+        let mut objections = Vec::new();
+        for context in &session.parts.contexts {
+            objections.extend(context.objection(&answer, &turn).await);
+        }
+        if !objections.is_empty() {
+            turn.add_note("objection", &objections.join("\n\n")).await?;
+            continue;
+        }
         // Input that arrived as the driver returned is still owed, unless the driver is leaving input alone.
         if session.read(waiting).is_none_or(|oldest| Some(oldest) == before) {
             return turn.require_checks().await.map(|()| answer);

@@ -109,7 +109,7 @@ impl Batch<'_> {
                     }
                 },
             };
-            self.results.push(context.finish(Actor::Kernel, Err(refusal)).await?);
+            self.results.push(context.finish(Actor::Kernel, None, Err(refusal)).await?);
             return Ok(());
         }
     }

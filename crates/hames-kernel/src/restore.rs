@@ -1,5 +1,6 @@
 //! Takes turns back: their files through the checkpoints, and their conversation through the log.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hames_protocol::methods::{Restoration, RestoreParams, Way};
@@ -7,7 +8,7 @@ use hames_protocol::*;
 
 use crate::inbox::input;
 use crate::journal::{Entries, Journal, entries, failed, load};
-use crate::parts::Checkpoints;
+use crate::parts::{Checkpoints, no_checkpoint};
 use crate::{Session, SessionError, State, replay, shorten};
 
 const NOTHING: &str = "no change of the agent's is on record: it made none, they are undone already, or their checkpoints are gone";
@@ -25,17 +26,21 @@ pub(crate) async fn restore(
     journal: &Arc<Journal>,
     checkpoints: Option<&dyn Checkpoints>,
     mut all: Entries,
-    &RestoreParams { way, keep_doubtful, preview, .. }: &RestoreParams,
+    params: &RestoreParams,
 ) -> Result<Restoration, SessionError> {
+    let &RestoreParams { way, preview, .. } = params;
     let mut rewound = None;
     if let Way::Rewind { turn, conversation, .. } = way {
         rewound = Some((turn, state_before(journal, turn).await?)).filter(|_| conversation);
     }
-    let files = match checkpoints.filter(|_| !matches!(way, Way::Rewind { files: false, .. })) {
-        Some(checkpoints) => {
-            checkpoints.restore(&journal.id, way, !keep_doubtful, preview).await.map_err(failed)?
+    let worked = turns_that_wrote(journal).await?;
+    let files = match (way, checkpoints) {
+        (Way::Rewind { files: false, .. }, _) | (Way::Undo | Way::Redo, None) => None,
+        (_, Some(checkpoints)) => checkpoints.restore(params, &worked).await.map_err(failed)?,
+        (Way::Rewind { turn, .. }, None) => {
+            let gaps: Vec<_> = worked.into_iter().filter(|later| *later >= turn).map(no_checkpoint).collect();
+            (!gaps.is_empty()).then(|| Restoration { gaps, ..Restoration::default() })
         }
-        None => None,
     };
     if files.is_none() && rewound.is_none() {
         return Err(
@@ -64,7 +69,36 @@ pub(crate) async fn restore(
         };
         journal.log_with(logged).await?;
     }
-    Ok(files.unwrap_or_default())
+    Ok(Restoration { last_turn: journal.state.borrow().last.turn, ..files.unwrap_or_default() })
+}
+
+/// The agent's turns with a call that may write, less those whose end says that no file changed.
+async fn turns_that_wrote(journal: &Journal) -> Result<Vec<u64>, SessionError> {
+    let (mut turns, mut current, mut after) = (BTreeSet::new(), None, 0);
+    loop {
+        let page = journal.store.read(&journal.id, after).await?;
+        let Some(last) = page.iter().map(|event| event.seq).max() else { return Ok(Vec::from_iter(turns)) };
+        let telling = page
+            .iter()
+            .filter(|event| [TurnStarted::KIND, ToolStarted::KIND, TurnEnded::KIND].contains(&&*event.kind));
+        for payload in telling.filter_map(|event| event.payload().ok()?) {
+            match payload {
+                Payload::TurnStarted(started) => {
+                    current = started.options.run.is_none().then_some(started.turn)
+                }
+                Payload::ToolStarted(ToolStarted { effects, .. }) => {
+                    turns.extend(current.filter(|_| !effects.writes.is_empty() || !effects.runs.is_empty()))
+                }
+                Payload::TurnEnded(ended)
+                    if ended.outcome == Outcome::Done && ended.changed == ChangedFiles::default() =>
+                {
+                    turns.remove(&ended.turn);
+                }
+                _ => {}
+            }
+        }
+        after = last;
+    }
 }
 
 fn note(way: Way, files: Option<&Restoration>, rewinds: bool) -> Option<String> {
@@ -78,8 +112,8 @@ fn note(way: Way, files: Option<&Restoration>, rewinds: bool) -> Option<String> 
         "undid changes of yours"
     };
     let is_whole = conflicts.is_empty() && gaps.is_empty() && failed.is_empty();
-    let (steps, rest) =
-        (shorten(&steps.join(", "), 2_000), if is_whole { "" } else { " Some could not be." });
+    let steps = if steps.is_empty() { "no file changed".into() } else { shorten(&steps.join(", "), 2_000) };
+    let rest = if is_whole { "" } else { " Some could not be, so those files are as they were." };
     (!rewinds || !is_whole)
         .then(|| format!("The user {what}: {steps}.{rest} Read a file again before you rely on it."))
 }

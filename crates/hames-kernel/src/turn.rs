@@ -108,6 +108,24 @@ impl Turn {
         self.log(Actor::Driver, ContextAdded { fragment, wakes: true }).await
     }
 
+    /// Leaves a fragment for the next request, which it never causes. It works after the turn's end too.
+    pub async fn inject(&self, fragment: Fragment) -> Result<(), Halt> {
+        let added = |state: &State| {
+            vec![(Actor::Driver, input(state, InputKind::Inject, vec![self.masked(fragment)], None))]
+        };
+        Ok(self.session.journal.log_with(added).await?)
+    }
+
+    /// Tells the person something, once. The model is not told.
+    pub async fn notify(&self, text: &str) {
+        self.session.notify(text.into()).await;
+    }
+
+    /// The session.
+    pub fn session_id(&self) -> &SessionId {
+        self.session.id()
+    }
+
     /// A value kept in the log.
     pub fn value(&self, key: &str) -> Option<Value> {
         self.session.read(|state| state.values.get(key).cloned())
@@ -297,20 +315,52 @@ impl Turn {
         // Taken during a request, an input would stand before a reply that never saw it.
         let _floor = self.floor.lock().await;
         self.check()?;
-        let mut any = false;
+        let wanted = |state: &State| {
+            state.inbox.iter().filter(|input| wanted(input.kind)).take(most).cloned().collect::<Vec<_>>()
+        };
+        let (mut inputs, mut fragments, mut refusal) = (Vec::new(), Vec::new(), None);
+        for waiting in self.session.read(wanted) {
+            match self.unless_halted(self.fragments_for(&waiting)).await? {
+                Ok(more) => {
+                    inputs.push(waiting.id);
+                    fragments.extend(more);
+                }
+                Err(reason) => {
+                    self.log(Actor::Kernel, InputWithdrawn { input: waiting.id }).await?;
+                    self.notify(refusal.insert(format!("the input was kept from the model: {reason}"))).await;
+                }
+            }
+        }
+        let any = !inputs.is_empty();
         let taken = |state: &State| {
-            let inputs: Vec<_> = state
-                .inbox
-                .iter()
-                .filter(|input| wanted(input.kind))
-                .take(most)
-                .map(|input| input.id)
-                .collect();
-            any = !inputs.is_empty();
-            entries(Actor::Driver, any.then(|| InputTaken { inputs }.into()))
+            let brought = (!fragments.is_empty()).then(|| input(state, InputKind::Inject, fragments, None));
+            inputs.extend(brought.as_ref().map(|_| state.last.input + 1));
+            entries(Actor::Driver, brought.into_iter().chain(any.then(|| InputTaken { inputs }.into())))
         };
         self.session.journal.log_with(taken).await?;
-        Ok(any)
+        refusal
+            .filter(|_| self.state().steps == 0 && !self.reply_owed())
+            .map_or(Ok(any), |refusal| Err(Halt::Failed(refusal)))
+    }
+
+    async fn fragments_for(&self, input: &Input) -> Result<Vec<Content>, String> {
+        let is_persons = input.kind != InputKind::Inject
+            && input.content.iter().any(|piece| !matches!(piece, Content::Fragment(_)));
+        let mut all = Vec::new();
+        for context in self.session.parts.contexts.iter().filter(|_| is_persons) {
+            all.extend(
+                context
+                    .with_input(&input.content, self)
+                    .await?
+                    .into_iter()
+                    .map(|fragment| self.masked(fragment)),
+            );
+        }
+        Ok(all)
+    }
+
+    pub(crate) fn masked(&self, Fragment { name, text }: Fragment) -> Content {
+        Content::Fragment(Fragment { name, text: self.session.parts.secrets.mask(text) })
     }
 
     async fn close_open_calls(&self) -> Result<(), Halt> {

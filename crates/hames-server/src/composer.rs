@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use hames_kernel::State;
 use hames_kernel::parts::{Checkpoints, Parts, Signer};
-use hames_protocol::methods::{Configuration, Mode, ModelListing, ProviderListing, Setup};
-use hames_protocol::{SessionId, Values};
+use hames_protocol::methods::{Configuration, Mode, ModelListing, ProviderListing, Setup, Untrusted};
+use hames_protocol::{Hash, SessionId, Values};
 
 /// Resolves a client's configuration. An error says what to change.
 pub trait Composer: Send + Sync {
@@ -35,6 +35,12 @@ pub trait Composer: Send + Sync {
 
     /// The keys and rules in force.
     fn configuration(&self, setup: &Setup) -> Result<Configuration, String>;
+
+    /// What the project is not trusted with.
+    fn untrusted(&self, setup: &Setup) -> Result<Vec<Untrusted>, String>;
+
+    /// Trusts it with some of that.
+    fn trust(&self, setup: &Setup, hashes: &[Hash]) -> Result<(), String>;
 
     /// Keeps defaults for later sessions.
     fn save(&self, values: BTreeMap<String, serde_json::Value>) -> Result<(), String>;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use hames_protocol::ledger::CostParams;
 use hames_protocol::methods::*;
 use hames_protocol::{Client, ErrorCode, Method, Notification, RpcError, wire};
@@ -14,7 +14,7 @@ use crate::errors::{failed, invalid, session_error, store_error};
 use crate::peer::Peer;
 use crate::sessions::DEFAULT_LIMIT;
 use crate::tokens::{self, Grant};
-use crate::{Server, cost, turns};
+use crate::{Server, cost};
 
 const MAX_OFFERED_TOOLS: usize = 100_000;
 
@@ -103,7 +103,10 @@ impl Caller {
             ReplyParams p => peer.reply(p),
             FileSearchParams p => server.search_files(p).await,
             StopJobParams p => server.live(&p.session).await?.session.parts().env.kill(p.job).await.map_err(invalid),
-            CommandsParams p => Ok(turns::commands(&server.live(&p.session).await?.session).into_iter().map(|(listed, _)| listed).collect()),
+            CommandsParams p => Ok(server.live(&p.session).await?.session.parts().contexts.iter().flat_map(|context| context.commands()).collect()),
+            LoadedParams p => Ok(join_all(server.live(&p.session).await?.session.parts().contexts.iter().map(|context| context.loaded())).await.concat()),
+            UntrustedParams p => composer.untrusted(&server.complete(p.setup)).map_err(invalid),
+            TrustParams p => composer.trust(&server.complete(p.setup), &p.hashes).map_err(invalid),
             ModelsParams p => composer.models(&server.complete(p.setup), &p.words).map_err(invalid),
             ProvidersParams p => composer.providers(&server.complete(p.setup)).map_err(invalid),
             LoginParams p => composer.login(&server.complete(p.setup), &p.provider, &p.key).map_err(invalid),

@@ -77,8 +77,14 @@ impl Caller {
     }
 }
 
-pub fn commands(session: &Session) -> Vec<(CommandListing, String)> {
-    session.parts().contexts.iter().flat_map(|context| context.commands()).collect()
+async fn expand(session: &Session, name: &str, arguments: &str) -> Result<String, String> {
+    // Later parts, such as the user's own commands, take a built-in's name over.
+    for context in session.parts().contexts.iter().rev() {
+        if let Some(text) = context.expand(name, arguments.trim()).await {
+            return text;
+        }
+    }
+    Err(format!("there is no command {name:?}; commands/list has them all"))
 }
 
 async fn content(session: &Session, pieces: Vec<InputContent>) -> Result<Vec<Content>, RpcError> {
@@ -93,11 +99,7 @@ async fn content(session: &Session, pieces: Vec<InputContent>) -> Result<Vec<Con
                 session.image(&name, bytes).await.map_err(session_error)?
             }
             InputContent::Command { name, arguments } => {
-                let command = commands(session).into_iter().find(|(listed, _)| listed.name == name);
-                let (_, text) = command.ok_or_else(|| {
-                    invalid(format!("there is no command {name:?}; commands/list has them all"))
-                })?;
-                Content::text(text.replace("$ARGUMENTS", arguments.trim()).trim_end())
+                Content::text(expand(session, &name, &arguments).await.map_err(invalid)?.trim_end())
             }
         });
     }

@@ -99,7 +99,7 @@ impl Identity {
         };
         let key = match secret {
             Some(secret) => Key::from_secret(secret)
-                .ok_or("HAMES_IDENTITY_KEY is not a key; `hames identity new` prints one")?,
+                .ok_or("HAMES_IDENTITY_KEY is empty or not a key; unset it, or give it what `hames identity new` prints")?,
             None => {
                 let secret =
                     kept().map_err(|error| files::failure("keep a key in", &file)(error).to_string())?;

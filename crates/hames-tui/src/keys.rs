@@ -167,7 +167,8 @@ impl Keymap {
     }
 
     pub fn keys(&self, action: Action) -> impl Iterator<Item = String> {
-        let keys = self.0.iter().filter(move |(key, bound)| *bound == action && self.action(*key) == Some(action));
+        let keys =
+            self.0.iter().filter(move |(key, bound)| *bound == action && self.action(*key) == Some(action));
         keys.map(|(key, _)| key.to_string())
     }
 

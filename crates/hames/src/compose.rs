@@ -43,6 +43,8 @@ pub enum Part {
     Tool(Arc<dyn Tool>),
     /// For a row `observer.<name>`.
     Observer(Arc<dyn Observer>),
+    /// For any row with a dot in its id: contexts, policies, tools and observers that belong together, or none.
+    Several(Vec<Part>),
 }
 
 fn misfit(row: &Row) -> String {
@@ -98,24 +100,30 @@ impl Runtime {
             row.enabled.unwrap_or_else(|| builtins::is_enabled(&row.id, &wiring)) && row.id != "store"
         }) {
             let kind = row.id.split_inclusive('.').next().unwrap_or_default();
-            match (kind, self.build(row, &wiring)?) {
-                ("env", Part::Env(part)) => env = Some(wiring.admit_env(part)?),
-                ("model", Part::Model(part)) => model = Some(part),
-                ("driver", Part::Driver(part)) => driver = Some(part),
-                ("compactor", Part::Compactor(part)) => compactor = Some(part),
-                ("checkpoints", Part::Checkpoints(part)) => checkpoints = Some(part),
-                ("context.", Part::Context(part)) => contexts.push(part),
-                ("policy.", Part::Policy(part)) => policies.push((row.id.clone(), part)),
-                ("tool.", Part::Tool(part)) => tools.add(
-                    part,
-                    row.exposure.unwrap_or(builtins::exposure(
-                        &row.id,
-                        wiring.mode.get(),
-                        model.as_ref().map(|model: &Arc<dyn Model>| model.profile()),
-                    )),
-                )?,
-                ("observer.", Part::Observer(part)) => observers.push(part),
-                _ => return Err(misfit(row)),
+            let (any, parts) = match self.build(row, &wiring)? {
+                Part::Several(parts) => (kind.ends_with('.'), parts),
+                part => (false, vec![part]),
+            };
+            for part in parts {
+                let is = |wanted: &str| any || kind == wanted;
+                match part {
+                    Part::Env(part) if kind == "env" => env = Some(wiring.admit_env(part)?),
+                    Part::Model(part) if kind == "model" => model = Some(part),
+                    Part::Driver(part) if kind == "driver" => driver = Some(part),
+                    Part::Compactor(part) if kind == "compactor" => compactor = Some(part),
+                    Part::Checkpoints(part) if kind == "checkpoints" => checkpoints = Some(part),
+                    Part::Context(part) if is("context.") => contexts.push(part),
+                    Part::Policy(part) if is("policy.") => policies.push((row.id.clone(), part)),
+                    Part::Observer(part) if is("observer.") => observers.push(part),
+                    Part::Tool(part) if is("tool.") => {
+                        let profile = model.as_ref().map(|model: &Arc<dyn Model>| model.profile());
+                        tools.add(
+                            part,
+                            row.exposure.unwrap_or(builtins::exposure(&row.id, wiring.mode.get(), profile)),
+                        )?;
+                    }
+                    _ => return Err(misfit(row)),
+                }
             }
         }
         let needed = |id: &str| format!("`parts.{id}` cannot be disabled; give it another `use` instead");

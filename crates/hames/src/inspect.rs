@@ -45,11 +45,10 @@ impl Runtime {
             .map_err(invalid)
     }
 
-    /// Trusts the project's configuration as it is now and returns its text, or withdraws all trust.
-    pub fn trust(&self, setup: &Setup, trusted: bool) -> Result<String, RpcError> {
+    /// Withdraws all trust from the project.
+    pub fn distrust(&self, setup: &Setup) -> Result<(), RpcError> {
         let bare = Setup { bare: true, ..setup.clone() };
-        let own = Wiring::resolve(self, &bare, None).map_err(invalid)?.1.own;
-        if trusted { own.trust() } else { own.distrust().map(|()| String::new()) }.map_err(invalid)
+        Wiring::resolve(self, &bare, None).and_then(|(_, wiring)| wiring.own.distrust()).map_err(invalid)
     }
 
     /// The decision on a command, or on a rule such as `write(/etc/hosts)`, and then the rules behind it.

@@ -22,6 +22,7 @@ mod routing;
 mod runtime;
 mod service;
 mod telemetry;
+mod trust;
 mod wiring;
 
 pub use agent::{Agent, Session};

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use hames_env::checkpoints::Shadow;
 use hames_kernel::Secrets;
+use hames_kernel::parts::Isolation;
 use hames_kernel::rules::path_matches;
 use hames_models::Mint;
-use hames_protocol::methods::Setup;
+use hames_protocol::methods::{Mode, Setup};
 use hames_protocol::{RpcError, Rule, RuleKind};
 use hames_store::identity::{Agent, Identity};
 use serde::Deserialize;
@@ -48,20 +49,25 @@ impl Wiring<'_> {
             own.iter().any(|own| path.starts_with(own))
                 || denied.iter().any(|rule| path_matches(Path::new(&rule.pattern), path))
         };
+        let rules = self.all_rules().allow.into_iter().filter(|rule| rule.kind == RuleKind::Write);
+        let places = rules.map(|rule| rule.pattern.into()).chain(self.added_folders.iter().cloned());
+        let is_free = self.mode.get() == Mode::Full || self.isolation.get() == Some(&Isolation::None);
+        let beyond = places
+            .filter(|place| !place.starts_with(&self.project))
+            .map(|place| format!("{} (it is outside the project)", place.display()))
+            .chain(is_free.then(|| "all outside the project".into()));
         Ok(Shadow::new(
             self.project.clone(),
             &self.host.data_folder,
             quota,
             self.setup.env.get("PATH").map_or("", String::as_str),
             is_secret,
-        ))
+        )
+        .reaching(beyond.collect()))
     }
 
     fn identity(&self) -> Result<Identity, String> {
-        Identity::open(
-            &self.host.data_folder,
-            self.setup.env.get(IDENTITY_KEY).map(String::as_str).filter(|key| !key.is_empty()),
-        )
+        Identity::open(&self.host.data_folder, self.setup.env.get(IDENTITY_KEY).map(String::as_str))
     }
 
     pub(crate) fn agent(&self) -> Result<Arc<Agent>, String> {

@@ -10,7 +10,7 @@ use hames_kernel::State;
 use hames_kernel::parts::{Checkpoints, Signer};
 use hames_policy::{KEPT_MODE, ModeSwitch};
 use hames_protocol::methods::*;
-use hames_protocol::{SessionId, Values};
+use hames_protocol::{Hash, SessionId, Values};
 use hames_server::{Composed, Composer, Modes};
 use serde_json::{Value, json};
 
@@ -74,6 +74,15 @@ impl Composer for Runtime {
         let (_, wiring) = Wiring::resolve(self, setup, None)?;
         let rules = wiring.managed.iter().flat_map(|managed| &managed.rules).chain(&wiring.rules);
         Ok(Configuration { settings: wiring.table.shown(), rules: rules.map(inspect::line).collect() })
+    }
+
+    fn untrusted(&self, setup: &Setup) -> Result<Vec<Untrusted>, String> {
+        self.find_untrusted(setup)
+    }
+
+    fn trust(&self, setup: &Setup, hashes: &[Hash]) -> Result<(), String> {
+        let own = Wiring::resolve(self, &Setup { bare: true, ..setup.clone() }, None)?.1.own;
+        hashes.iter().try_for_each(|hash| own.trust(*hash))
     }
 
     fn save(&self, values: BTreeMap<String, Value>) -> Result<(), String> {

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use hames_kernel::State;
-use hames_kernel::parts::{Env, Isolation, Limits};
+use hames_kernel::parts::{Env, Isolation, Launcher, Limits};
 use hames_kernel::rules::Rules;
 use hames_policy::{Mode, ModeSwitch, Permissions};
-use hames_protocol::methods::{Profile, Setup};
+use hames_protocol::methods::{Profile, Setup, Untrusted};
 use hames_protocol::{ModelProfile, Rule};
 use serde::Deserialize;
 
@@ -48,6 +48,7 @@ pub struct Wiring<'a> {
     pub(crate) key_variables: Vec<String>,
     pub(crate) key_words: Vec<String>,
     pub(crate) notices: RefCell<Vec<String>>,
+    pub(crate) untrusted: RefCell<Vec<Untrusted>>,
     /// Made when it is first needed, by which time the mode is settled.
     pub(crate) agent: OnceCell<Arc<hames_store::identity::Agent>>,
     /// Known once the row `env` is built, which comes before those that ask.
@@ -116,6 +117,7 @@ impl<'a> Wiring<'a> {
             mode: ModeSwitch::new(mode),
             logged: resumed.and_then(|(_, logged)| logged),
             notices: notices.into(),
+            untrusted: RefCell::default(),
             isolation: OnceCell::new(),
             agent: OnceCell::new(),
             host,
@@ -130,6 +132,17 @@ impl<'a> Wiring<'a> {
             managed,
         };
         Ok((rows, wiring))
+    }
+
+    /// Starts programs outside the sandbox, with the client's environment less provider keys. Managed policy may forbid that.
+    pub fn outside(&self, what: &str) -> Result<Arc<dyn Launcher>, String> {
+        match self.managed.iter().find(|managed| managed.needs_sandbox()) {
+            Some(managed) => Err(managed.refusal(&format!("running {what} outside the sandbox"))),
+            None => Ok(Arc::new(hames_env::Outside::new(
+                self.host.binary.clone(),
+                crate::credentials::without_provider_keys(self),
+            ))),
+        }
     }
 
     pub(crate) fn home(&self) -> Option<PathBuf> {

@@ -3,26 +3,31 @@
 use hames_kernel::parts::Context;
 use hames_protocol::methods::CommandListing;
 
+const ALL: [[&str; 4]; 2] = [
+    ["init", "Write an AGENTS.md for this project", "[what to include]", include_str!("init.md")],
+    [
+        "review",
+        "Review uncommitted changes, a branch or a commit",
+        "[branch, commit or focus]",
+        include_str!("review.md"),
+    ],
+];
+
 /// Supplies `init` and `review`.
 pub struct Commands;
 
+#[async_trait::async_trait]
 impl Context for Commands {
-    fn commands(&self) -> Vec<(CommandListing, String)> {
-        let all = [
-            ("init", "Write an AGENTS.md for this project", "[what to include]", include_str!("init.md")),
-            (
-                "review",
-                "Review uncommitted changes, a branch or a commit",
-                "[branch, commit or focus]",
-                include_str!("review.md"),
-            ),
-        ];
-        let listed = |(name, description, hint, text): (&str, &str, &str, &str)| {
-            (
-                CommandListing { name: name.into(), description: description.into(), hint: hint.into() },
-                text.into(),
-            )
-        };
-        all.map(listed).into()
+    fn commands(&self) -> Vec<CommandListing> {
+        ALL.map(|[name, description, hint, _]| CommandListing {
+            name: name.into(),
+            description: description.into(),
+            hint: hint.into(),
+        })
+        .into()
+    }
+
+    async fn expand(&self, name: &str, arguments: &str) -> Option<Result<String, String>> {
+        ALL.iter().find(|[own, ..]| *own == name).map(|[.., text]| Ok(text.replace("$ARGUMENTS", arguments)))
     }
 }

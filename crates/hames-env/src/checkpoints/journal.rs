@@ -1,12 +1,14 @@
 //! A session's record of who changed what, and what that leaves to be undone and redone.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 
+use hames_kernel::parts::no_checkpoint;
 use serde::{Deserialize, Serialize};
 
-use super::version::Change;
+use super::version::{Change, Gap, Name, Version};
 use crate::wire;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,28 +29,71 @@ pub enum Record {
     Seen(Author, Vec<Change>),
     /// The turn may have changed this, which nothing covers.
     Gap(String),
-    /// What undoing these turns changed.
-    Undone(Vec<u64>, Vec<Change>),
-    Redone,
+    /// Its commands could write here, unseen.
+    Beyond(String),
+    /// An undo is about to begin.
+    Undone(Undo),
+    /// It has ended, and these paths are still to be undone.
+    Left(BTreeSet<Name>),
+    /// The last undo is taken back, but for these paths.
+    Redone(BTreeSet<Name>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Undo {
+    pub turns: Vec<u64>,
+    /// What it changed.
+    pub steps: Vec<Change>,
+    /// The paths for which those turns still stand.
+    pub left: BTreeSet<Name>,
 }
 
 pub fn append(path: &Path, record: &Record) -> io::Result<()> {
     File::options().create(true).append(true).open(path)?.write_all(&wire::framed(record))
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct TurnFiles {
     pub number: u64,
     /// In order.
     pub changes: Vec<(Author, Change)>,
     pub gaps: Vec<String>,
+    pub beyond: BTreeSet<String>,
+    /// The ignored paths that the agent made, and that the user has not touched.
+    made: BTreeSet<Name>,
+}
+
+impl TurnFiles {
+    /// For a turn of which the journal has nothing.
+    pub fn missing(number: u64) -> Self {
+        Self { number, gaps: vec![no_checkpoint(number)], ..Self::default() }
+    }
+
+    /// Nothing of the user's is at stake in a cache, or in what the turn itself made and git ignores.
+    fn add(&mut self, author: Author, change: Change) {
+        match (change.before, change.after) {
+            _ if author == Author::User => drop(self.made.remove(&change.name)),
+            (Version::Skipped(Gap::Cache), _) => return,
+            (Version::Absent, Version::Skipped(Gap::Ignored | Gap::Cache | Gap::Git)) => {
+                self.made.extend((author == Author::Agent).then_some(change.name));
+                return;
+            }
+            (Version::Skipped(_), Version::Skipped(_) | Version::Absent)
+                if self.made.contains(&change.name) =>
+            {
+                return;
+            }
+            _ => {}
+        }
+        self.changes.push((author, change));
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct History {
     pub turns: Vec<TurnFiles>,
     /// The undos that can be redone, the latest last.
-    pub undone: Vec<(Vec<u64>, Vec<Change>)>,
+    pub undone: Vec<Undo>,
     /// The last turn stopped while the agent was at work.
     pub is_open: bool,
 }
@@ -83,21 +128,32 @@ impl History {
             }
             (Record::Working(is_working), _) => self.is_open = is_working,
             (Record::Seen(author, changes), Some(turn)) => {
-                turn.changes.extend(changes.into_iter().map(|change| (author, change)))
+                changes.into_iter().for_each(|change| turn.add(author, change))
             }
             (Record::Gap(gap), Some(turn)) if !turn.gaps.contains(&gap) => turn.gaps.push(gap),
-            (Record::Undone(turns, changes), _) => self.undone.push((turns, changes)),
-            (Record::Redone, _) => drop(self.undone.pop()),
+            (Record::Beyond(place), Some(turn)) => drop(turn.beyond.insert(place)),
+            (Record::Undone(undo), _) => self.undone.push(undo),
+            (Record::Left(left), _) => {
+                self.undone.last_mut().into_iter().for_each(|undo| undo.left = left.clone())
+            }
+            (Record::Redone(left), _) => {
+                let steps = self.undone.pop().into_iter().flat_map(|undo| undo.steps);
+                let steps: Vec<_> = steps.filter(|step| left.contains(&step.name)).collect();
+                self.undone.extend((!steps.is_empty()).then(|| Undo { turns: Vec::new(), steps, left }));
+            }
             _ => {}
         }
     }
 
-    /// The turns that changed something and are not undone.
-    pub fn standing(&self) -> impl DoubleEndedIterator<Item = &TurnFiles> {
-        let is_undone = |turn: &TurnFiles| self.undone.iter().any(|(turns, _)| turns.contains(&turn.number));
-        self.turns.iter().filter(move |turn| {
-            !is_undone(turn)
-                && (!turn.gaps.is_empty() || turn.changes.iter().any(|(author, _)| *author != Author::User))
-        })
+    /// The turns that changed something, with as much of that as is not undone.
+    pub fn standing(self) -> Vec<TurnFiles> {
+        let stands = |mut turn: TurnFiles| {
+            let undo = self.undone.iter().rfind(|undo| undo.turns.contains(&turn.number));
+            turn.changes.retain(|(by, change)| {
+                *by != Author::User && undo.is_none_or(|undo| undo.left.contains(&change.name))
+            });
+            (!turn.changes.is_empty() || (undo.is_none() && !turn.gaps.is_empty())).then_some(turn)
+        };
+        self.turns.into_iter().filter_map(stands).collect()
     }
 }

@@ -3,25 +3,51 @@
 //! ```text
 //! checkpoints/<project's hash>/objects/              content, as git blobs
 //!                              mirror                the project as last seen; disposable
+//!                              calls                 locked while a call runs, and longer after each
 //!                              sessions/<id>.1       a session's journal, format 1
 //!                              sessions/<id>.base    the project when its running turn began to write
 //! ```
 
+mod apply;
 mod diff;
 mod journal;
 mod mirror;
 mod objects;
 mod recorder;
+mod recording;
 mod restore;
+mod scan;
 mod seed;
 #[cfg(test)]
 mod tests;
 mod version;
+#[cfg(target_os = "linux")]
+mod watch;
+#[cfg(not(target_os = "linux"))]
+mod watch {
+    /// This system has none.
+    pub struct Watch;
 
-use std::collections::HashSet;
+    impl Watch {
+        pub fn new() -> Option<Self> {
+            None
+        }
+
+        pub fn add(&mut self, _: &std::path::Path, _: &[u8]) -> bool {
+            false
+        }
+
+        pub fn take(&self) -> Option<std::collections::BTreeSet<super::version::Name>> {
+            None
+        }
+    }
+}
+
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use hames_protocol::{Hash, SessionId};
 use journal::{Author, History, Record, TurnFiles};
@@ -30,8 +56,12 @@ use objects::Objects;
 pub use recorder::Recorder;
 pub use restore::Plan;
 use version::Version;
+use watch::Watch;
 
 const FORMAT: &str = "1";
+/// In a small project a step waits for two scans, so they must be quick.
+const MAX_QUICK_ENTRIES: usize = 10_000;
+const MAX_QUICK_TIME: Duration = Duration::from_secs(5);
 
 /// One project's checkpoints.
 pub struct Shadow {
@@ -39,8 +69,19 @@ pub struct Shadow {
     objects: Objects,
     quota: u64,
     is_secret: Box<dyn Fn(&Path) -> bool + Send + Sync>,
-    /// In place of the number of paths up to which a project counts as small.
-    quick_entries: Option<usize>,
+    /// Where else commands can write.
+    beyond: Vec<String>,
+    /// The number of paths up to which a project counts as small.
+    quick_entries: usize,
+    watch: fn() -> Option<Watch>,
+}
+
+/// How to undo.
+#[derive(Clone, Copy, Default)]
+struct Undoing<'a> {
+    keep_doubtful: bool,
+    force: bool,
+    worked: &'a [u64],
 }
 
 fn read_mirror(path: &Path) -> Option<Mirror> {
@@ -62,7 +103,7 @@ fn collect(objects: &Objects) -> io::Result<u64> {
             .into_iter()
             .flat_map(|turn| turn.changes)
             .map(|(_, change)| change)
-            .chain(undone.into_iter().flat_map(|(_, changes)| changes));
+            .chain(undone.into_iter().flat_map(|undo| undo.steps));
         wanted.extend(
             changes
                 .flat_map(|change| [change.before, change.after])
@@ -109,7 +150,20 @@ impl Shadow {
             .split(':')
             .filter(|folder| folder.starts_with('/') && !Path::new(folder).starts_with(&project));
         let objects = Objects { folder, path: outside.collect::<Vec<_>>().join(":") };
-        Self { project, objects, quota, is_secret: Box::new(is_secret), quick_entries: None }
+        Self {
+            project,
+            objects,
+            quota,
+            is_secret: Box::new(is_secret),
+            beyond: Vec::new(),
+            quick_entries: MAX_QUICK_ENTRIES,
+            watch: Watch::new,
+        }
+    }
+
+    /// Names the places outside the project where commands can write.
+    pub fn reaching(self, beyond: Vec<String>) -> Self {
+        Self { beyond, ..self }
     }
 
     fn journal(&self, session: &SessionId) -> PathBuf {
@@ -122,8 +176,8 @@ impl Shadow {
         lock.lock_shared().map(|()| lock)
     }
 
-    /// The project now, and the lock that keeps its blobs.
-    fn snapshot(&self, session: &SessionId) -> io::Result<(Mirror, File)> {
+    /// The project now, the lock that keeps its blobs, and whether it is small.
+    fn snapshot(&self, session: &SessionId) -> io::Result<(Mirror, File, bool)> {
         self.objects.create()?;
         let (lock, kept) = (self.objects.lock_file()?, self.objects.folder.join("mirror"));
         let is_alone = lock.try_lock().is_ok();
@@ -132,17 +186,31 @@ impl Shadow {
         }
         let mut mirror = read_mirror(&kept).or_else(|| seed::from_index(self)).unwrap_or_default();
         if is_alone {
-            self.objects.sweep();
+            // A run that was killed has not counted what it stored.
+            if self.objects.sweep() {
+                mirror.stored = collect(&self.objects).unwrap_or(mirror.stored);
+            }
             mirror.stored = self.prune(mirror.stored, session)?;
             lock.lock_shared()?;
         }
         self.history(session)?;
-        let stored = mirror.stored;
+        let (stored, since, _unfinished) = (mirror.stored, Instant::now(), self.objects.temporary()?);
+        let is_large = |mirror: &Mirror| mirror.entries.len() > self.quick_entries;
+        let was_large = is_large(&mirror);
+        mirror.watch = was_large.then(self.watch).flatten();
         mirror.scan(self, true);
+        let is_small = !was_large && !is_large(&mirror) && since.elapsed() < MAX_QUICK_TIME;
+        if !is_small
+            && !was_large
+            && let Some(watch) = (self.watch)()
+        {
+            mirror.watch = Some(watch);
+            mirror.scan(self, false);
+        }
         if mirror.stored != stored {
             self.save(&mirror, &kept)?;
         }
-        Ok((mirror, lock))
+        Ok((mirror, lock, is_small))
     }
 
     /// Near the quota, drops the checkpoints of the sessions that were used longest ago. Returns the store's size.
@@ -191,10 +259,11 @@ impl Shadow {
                         Version::Absent => mirror.entries.remove(&change.name),
                         version => mirror.entries.insert(
                             change.name.clone(),
-                            Entry { version, stat: Default::default(), scan: 0 },
+                            Entry { version, stat: Default::default(), held: 0, scan: 0 },
                         ),
                     };
                 }
+                mirror.reaches_out = !turn.beyond.is_empty();
                 Record::Seen(Author::Doubtful, mirror.scan(self, false))
             }
             None => Record::Gap("hames stopped during this turn, and its checkpoint is lost".into()),
@@ -208,7 +277,9 @@ impl Shadow {
         let entries =
             read_mirror(&self.objects.folder.join("mirror")).unwrap_or_default().entries.into_iter();
         let gap = |(name, entry): (Vec<u8>, Entry)| {
-            if let Version::Skipped(gap) = entry.version {
+            if let Version::Skipped(gap) = entry.version
+                && name != b".git"
+            {
                 Some(format!("{} ({})", restore::shown(&name), gap.reason()))
             } else {
                 None
@@ -216,7 +287,7 @@ impl Shadow {
         };
         let mut uncovered: Vec<_> = entries.filter_map(gap).collect();
         uncovered.sort();
-        let (turns, conflicts, gaps, doubtful, steps) = Default::default();
+        let (turns, conflicts, gaps, doubtful, steps, left, force) = Default::default();
         Ok((
             history,
             Plan {
@@ -226,6 +297,8 @@ impl Shadow {
                 doubtful,
                 uncovered,
                 steps,
+                left,
+                force,
                 journal: self.journal(session),
                 is_redo,
                 _lock,
@@ -234,35 +307,40 @@ impl Shadow {
     }
 
     /// Plans to take back all turns from `from` on, or else the last one that changed something. `None` if there is none.
-    pub fn undo(
-        &self,
-        session: &SessionId,
-        from: Option<u64>,
-        with_doubtful: bool,
-    ) -> io::Result<Option<Plan>> {
-        let (history, mut plan) = self.plan(session, false)?;
-        let from = from.or(history.standing().next_back().map(|turn| turn.number));
-        let turns: Vec<&TurnFiles> = history.standing().filter(|turn| Some(turn.number) >= from).collect();
-        (plan.turns, plan.gaps) = (
-            turns.iter().map(|turn| turn.number).collect(),
-            turns.iter().flat_map(|turn| turn.gaps.clone()).collect(),
-        );
+    /// The turns in `worked` are known to have written, whatever the journal has of them.
+    fn undo(&self, session: &SessionId, from: Option<u64>, how: Undoing) -> io::Result<Option<Plan>> {
+        let (mut history, mut plan) = self.plan(session, false)?;
+        let known: HashSet<_> = history.turns.iter().map(|turn| turn.number).collect();
+        history
+            .turns
+            .extend(how.worked.iter().filter(|turn| !known.contains(turn)).copied().map(TurnFiles::missing));
+        history.turns.sort_by_key(|turn| turn.number);
+        let mut turns = history.standing();
+        let from = from.or(turns.last().map(|turn| turn.number));
+        turns.retain(|turn| Some(turn.number) >= from);
+        plan.turns = turns.iter().map(|turn| turn.number).collect();
+        (plan.gaps, plan.force) = (turns.iter().flat_map(|turn| turn.gaps.clone()).collect(), how.force);
+        plan.uncovered
+            .splice(..0, turns.iter().flat_map(|turn| turn.beyond.clone()).collect::<BTreeSet<_>>());
         let changes = turns.iter().flat_map(|turn| &turn.changes).map(|(author, change)| (*author, change));
+        // What was never kept is told of, whoever changed it.
+        let (kept, taken): (Vec<_>, Vec<_>) = changes.partition(|(author, change)| {
+            how.keep_doubtful && *author == Author::Doubtful && !matches!(change.before, Version::Skipped(_))
+        });
         self.reverse(
-            changes.filter(|(author, _)| {
-                *author == Author::Agent || (*author == Author::Doubtful && with_doubtful)
-            }),
+            taken.into_iter(),
+            kept.iter().any(|(_, change)| change.before.blob().is_some()),
             &mut plan,
         );
         Ok((!turns.is_empty()).then_some(plan))
     }
 
     /// Plans to take back the last undo. `None` if there is none.
-    pub fn redo(&self, session: &SessionId) -> io::Result<Option<Plan>> {
+    fn redo(&self, session: &SessionId) -> io::Result<Option<Plan>> {
         let (history, mut plan) = self.plan(session, true)?;
-        let Some((turns, changes)) = history.undone.last() else { return Ok(None) };
-        plan.turns = turns.clone();
-        self.reverse(changes.iter().map(|change| (Author::Agent, change)), &mut plan);
+        let Some(undo) = history.undone.last() else { return Ok(None) };
+        plan.turns = undo.turns.clone();
+        self.reverse(undo.steps.iter().map(|change| (Author::Agent, change)), false, &mut plan);
         Ok(Some(plan))
     }
 
@@ -272,7 +350,7 @@ impl Shadow {
         let history = if is_running { History::read(&self.journal(session)) } else { self.history(session) }?;
         Ok(match turn {
             Some(number) => self.unified(history.turns.iter().filter(|turn| turn.number == number)),
-            None => self.unified(history.standing()),
+            None => self.unified(history.standing().iter()),
         })
     }
 }

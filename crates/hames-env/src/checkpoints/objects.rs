@@ -54,9 +54,14 @@ impl Objects {
         self.folder.join("objects").join(&name[..2]).join(&name[2..])
     }
 
+    /// If it outlives its process, that was killed.
+    pub fn temporary(&self) -> io::Result<tempfile::NamedTempFile> {
+        tempfile::NamedTempFile::new_in(self.folder.join("tmp"))
+    }
+
     /// Writes a file so that a reader sees all of it or none.
     pub fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let mut staged = tempfile::NamedTempFile::new_in(self.folder.join("tmp"))?;
+        let mut staged = self.temporary()?;
         staged.write_all(bytes)?;
         Ok(staged.persist(path).map(drop)?)
     }
@@ -103,12 +108,10 @@ impl Objects {
         git.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
     }
 
-    pub fn sweep(&self) {
-        fs::read_dir(self.folder.join("tmp"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|left| drop(fs::remove_file(left.path())));
+    /// Removes what killed runs left, and says whether there was any.
+    pub fn sweep(&self) -> bool {
+        let left = fs::read_dir(self.folder.join("tmp")).into_iter().flatten().flatten();
+        left.filter(|left| fs::remove_file(left.path()).is_ok()).count() > 0
     }
 
     /// Removes all other blobs, and returns the size of those that stay.

@@ -1,15 +1,16 @@
 //! Takes changes back, around whatever has happened to their files since.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Shadow;
-use super::journal::{self, Author, Record};
+use super::journal::Author;
 use super::mirror::Mirror;
-use super::version::{Change, Name, Version, path};
+use super::version::{Change, Gap, Mark, Name, Version, path};
+
+const ONLY_COPY: &str = "it stays, as it may be the only copy of something that is not restored";
 
 /// What an undo or a redo would do. Nothing has been changed yet.
 pub struct Plan {
@@ -24,6 +25,10 @@ pub struct Plan {
     /// What no checkpoint covers, changed or not.
     pub uncovered: Vec<String>,
     pub(super) steps: Vec<Change>,
+    /// The paths that stay as they are, and that a second try takes up again.
+    pub(super) left: BTreeSet<Name>,
+    /// Put files back even over later changes.
+    pub(super) force: bool,
     pub(super) journal: PathBuf,
     pub(super) is_redo: bool,
     pub(super) _lock: File,
@@ -32,6 +37,8 @@ pub struct Plan {
 enum Obstacle {
     Conflict,
     Gap(&'static str),
+    /// No second try can do better.
+    NeverKept(Gap),
 }
 
 pub fn shown(name: &[u8]) -> String {
@@ -40,7 +47,7 @@ pub fn shown(name: &[u8]) -> String {
 
 impl Shadow {
     /// What is at a path now, with its content kept, so that whatever replaces it can be undone.
-    fn current(&self, name: &Name) -> Version {
+    pub(super) fn current(&self, name: &Name) -> Version {
         let mut mirror = Mirror::default();
         mirror.look_at(self, std::slice::from_ref(name));
         mirror.version(name)
@@ -53,14 +60,29 @@ impl Shadow {
             .ok_or(Obstacle::Gap("its copy is lost, or git keeps it only in a filtered form"))
     }
 
+    fn if_at_hand(&self, version: Version) -> Result<Version, Obstacle> {
+        match version {
+            Version::Skipped(gap) => Err(Obstacle::NeverKept(gap)),
+            _ => version.blob().map_or(Ok(version), |_| self.bytes(version).map(|_| version)),
+        }
+    }
+
     /// What `now` becomes without `change`.
-    fn without(&self, now: Version, Change { before, after, .. }: &Change) -> Result<Version, Obstacle> {
+    fn without(
+        &self,
+        now: Version,
+        Change { before, after, .. }: &Change,
+        is_redo: bool,
+    ) -> Result<Version, Obstacle> {
         match (*before, *after, now) {
-            (Version::Skipped(gap), ..) | (_, Version::Skipped(gap), _) | (.., Version::Skipped(gap)) => {
-                Err(Obstacle::Gap(gap.reason()))
-            }
+            (Version::Skipped(gap), ..) => Err(Obstacle::NeverKept(gap)),
             _ if now == *before => Ok(now),
-            _ if now == *after => before.blob().map_or(Ok(*before), |_| self.bytes(*before).map(|_| *before)),
+            // The user has cleared the way.
+            (.., Version::Absent) if is_redo || matches!(after, Version::Skipped(_)) => {
+                self.if_at_hand(*before)
+            }
+            (_, Version::Skipped(gap), _) | (.., Version::Skipped(gap)) => Err(Obstacle::Gap(gap.reason())),
+            _ if now == *after => self.if_at_hand(*before),
             (Version::Absent, Version::Folder { .. }, Version::Folder { .. }) => Ok(Version::Absent),
             (Version::Folder { .. }, _, Version::Folder { .. }) => Ok(now),
             (
@@ -88,42 +110,91 @@ impl Shadow {
         }
     }
 
+    /// What `now` becomes without all of one path's changes.
+    fn target(&self, now: Version, changes: &[(Author, &Change)], plan: &Plan) -> Result<Version, Obstacle> {
+        let is_foreign =
+            changes.iter().any(|(_, change)| change.mark == Mark::Foreign) && now.blob().is_some();
+        match changes.iter().rev().try_fold(now, |now, (_, change)| self.without(now, change, plan.is_redo)) {
+            Ok(target) if target != now && is_foreign && !plan.force => {
+                Err(Obstacle::Gap(Gap::Unseen.reason()))
+            }
+            // Never over what could not be stored.
+            Err(Obstacle::Conflict | Obstacle::Gap(_))
+                if plan.force && !matches!(now, Version::Skipped(_)) =>
+            {
+                self.if_at_hand(changes[0].1.before)
+            }
+            other => other,
+        }
+    }
+
     /// Fills `plan` with the steps that take back `changes`, which are in the order in which they were made.
-    pub(super) fn reverse<'a>(&self, changes: impl Iterator<Item = (Author, &'a Change)>, plan: &mut Plan) {
+    /// With `skips_some`, others that went with them stay.
+    pub(super) fn reverse<'a>(
+        &self,
+        changes: impl Iterator<Item = (Author, &'a Change)>,
+        skips_some: bool,
+        plan: &mut Plan,
+    ) {
         let mut by_name: BTreeMap<&Name, Vec<_>> = BTreeMap::new();
         changes.for_each(|(author, change)| by_name.entry(&change.name).or_default().push((author, change)));
-        let mut steps = BTreeMap::new();
-        for (name, changes) in &by_name {
-            let (now, moved) = (self.current(name), changes.iter().any(|(_, change)| change.moved));
-            match changes.iter().rev().try_fold(now, |now, (_, change)| self.without(now, change)) {
+        let has = |name: &Name, mark| by_name[name].iter().any(|(_, change)| change.mark == mark);
+        let (mut steps, mut is_worth_a_retry) = (BTreeMap::new(), false);
+        for (&name, changes) in &by_name {
+            let (now, mark) =
+                (self.current(name), if has(name, Mark::Moved) { Mark::Moved } else { Mark::Plain });
+            let target = self.target(now, changes, plan);
+            plan.left.extend(target.is_err().then(|| name.clone()));
+            is_worth_a_retry |= matches!(target, Err(Obstacle::Conflict | Obstacle::Gap(_)));
+            match target {
                 Ok(target) if target == now => {}
                 Ok(after) => {
-                    drop(steps.insert(path(name), Change { name: name.to_vec(), before: now, after, moved }))
+                    drop(steps.insert(path(name), Change { name: name.clone(), before: now, after, mark }))
                 }
                 Err(Obstacle::Conflict) => plan.conflicts.push(shown(name)),
                 Err(Obstacle::Gap(why)) => plan.gaps.push(format!("{}: {why}", shown(name))),
+                Err(Obstacle::NeverKept(gap)) => plan.gaps.push(format!("{}: {}", shown(name), gap.reason())),
             }
         }
+        let (has_loss, force) = (by_name.keys().any(|name| has(name, Mark::Loss)), plan.force);
         // Dropping one step can block another.
-        while let Some(blocked) =
-            Some(self.blocked(&steps, !plan.conflicts.is_empty() || !plan.gaps.is_empty()))
-                .filter(|blocked| !blocked.is_empty())
-        {
+        loop {
+            let is_partial = skips_some || !plan.conflicts.is_empty() || !plan.gaps.is_empty();
+            // A move's source may be what stays unrestored, and what is lost may have been packed into a new file.
+            let is_only_copy = |step: &Change| {
+                let is_at_risk =
+                    (step.mark == Mark::Moved && is_partial) || (step.after == Version::Absent && has_loss);
+                is_at_risk && step.before.blob().is_some() && !force
+            };
+            let blocked = self.blocked(&steps, is_only_copy);
+            if blocked.is_empty() {
+                break;
+            }
             for step in blocked.into_iter().filter_map(|name| steps.remove(name)) {
-                let is_only_a_folder =
-                    matches!((step.before, step.after), (Version::Folder { .. }, Version::Absent));
-                plan.conflicts.extend((!is_only_a_folder).then(|| shown(&step.name)));
+                // A folder stays for what is in it, and that is told of by itself, or is the user's.
+                if !matches!((step.before, step.after), (Version::Folder { .. }, Version::Absent)) {
+                    is_worth_a_retry = true;
+                    match is_only_copy(&step) {
+                        true => plan.gaps.push(format!("{}: {ONLY_COPY}", shown(&step.name))),
+                        false => plan.conflicts.push(shown(&step.name)),
+                    }
+                }
+                plan.left.insert(step.name);
             }
         }
+        plan.left.retain(|_| is_worth_a_retry && !force);
         let is_doubtful =
             |step: &&Change| by_name[&step.name].iter().any(|(author, _)| *author == Author::Doubtful);
         plan.doubtful = steps.values().filter(is_doubtful).map(|step| shown(&step.name)).collect();
         plan.steps = steps.into_values().collect();
     }
 
-    /// The steps that would remove a folder with something in it, write through what is not a folder, or
-    /// delete a moved file while something stays unrestored, which may be its source.
-    fn blocked<'a>(&self, steps: &BTreeMap<&'a Path, Change>, is_partial: bool) -> BTreeSet<&'a Path> {
+    /// The steps that would remove an only copy or a folder with something in it, or write through what is not a folder.
+    fn blocked<'a>(
+        &self,
+        steps: &BTreeMap<&'a Path, Change>,
+        is_only_copy: impl Fn(&Change) -> bool,
+    ) -> BTreeSet<&'a Path> {
         let will_be_folder = |folder: &Path| match steps.get(folder) {
             Some(step) => matches!(step.after, Version::Folder { .. } | Version::Absent),
             None => self.project.join(folder).symlink_metadata().map_or(true, |there| there.is_dir()),
@@ -141,84 +212,11 @@ impl Shadow {
         let is_blocked = |name: &Path, step: &Change| {
             let loses_folder = matches!(step.before, Version::Folder { .. })
                 && !matches!(step.after, Version::Folder { .. });
-            (step.moved && is_partial && step.before.blob().is_some())
+            is_only_copy(step)
                 || (loses_folder && !will_be_empty(name))
                 || (step.after != Version::Absent && !name.ancestors().skip(1).all(will_be_folder))
         };
         steps.iter().filter(|(name, step)| is_blocked(name, step)).map(|(name, _)| *name).collect()
-    }
-
-    fn put_in_place(&self, step: &Change) -> io::Result<()> {
-        let full = self.project.join(path(&step.name));
-        let folder = full.parent().unwrap_or(&self.project);
-        let real = folder.ancestors().find(|place| place.symlink_metadata().is_ok()).unwrap_or(folder);
-        if fs::canonicalize(real)? != real {
-            return Err(io::Error::other("a folder above it has become a link"));
-        }
-        fs::create_dir_all(folder)?;
-        let bytes = || self.bytes(step.after).map_err(|_| io::Error::other("its copy is lost"));
-        match step.after {
-            Version::Folder { mode } => fs::create_dir_all(&full)
-                .and_then(|()| fs::set_permissions(&full, Permissions::from_mode(mode))),
-            Version::Link { .. } => symlink(path(&bytes()?), &full),
-            // A rename would cut it off from its other names.
-            Version::File { mode, .. }
-                if full.symlink_metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1) =>
-            {
-                fs::write(&full, bytes()?)
-                    .and_then(|()| fs::set_permissions(&full, Permissions::from_mode(mode)))
-            }
-            Version::File { mode, .. } => {
-                let mut staged = tempfile::Builder::new().prefix(".hames-").tempfile_in(folder)?;
-                staged
-                    .write_all(&bytes()?)
-                    .and_then(|()| staged.as_file().set_permissions(Permissions::from_mode(mode)))?;
-                Ok(staged.persist(&full).map(drop)?)
-            }
-            Version::Absent | Version::Skipped(_) => Ok(()),
-        }
-    }
-
-    /// Carries out a plan, and returns what failed. What it replaces stays in the store.
-    pub fn apply(&self, plan: &Plan) -> io::Result<Vec<String>> {
-        if let Some(step) = plan.steps.iter().find(|step| self.current(&step.name) != step.before) {
-            return Err(io::Error::other(format!(
-                "{} changed just now, so nothing was changed; try again",
-                shown(&step.name)
-            )));
-        }
-        // First, so that a crash halfway can be redone. A redo that is cut short can be run again.
-        if !plan.is_redo {
-            // What is put back may be the only copy of what is removed, so a redo treats it as moved.
-            let has_moves = plan.steps.iter().any(|step| step.moved);
-            let steps = plan
-                .steps
-                .iter()
-                .map(|step| Change { moved: has_moves && step.after.blob().is_some(), ..step.clone() });
-            journal::append(&plan.journal, &Record::Undone(plan.turns.clone(), steps.collect()))?;
-        }
-        let mut failed = Vec::new();
-        let mut attempt = |step: &Change, done: io::Result<()>| {
-            failed.extend(done.err().map(|error| format!("{}: {error}", shown(&step.name))))
-        };
-        for step in plan.steps.iter().rev() {
-            let full = self.project.join(path(&step.name));
-            match (step.before, step.after) {
-                (Version::Absent, _)
-                | (Version::File { .. }, Version::File { .. })
-                | (Version::Folder { .. }, Version::Folder { .. }) => {}
-                (Version::Folder { .. }, _) => attempt(step, fs::remove_dir(full)),
-                _ => attempt(step, fs::remove_file(full)),
-            }
-        }
-        plan.steps
-            .iter()
-            .filter(|step| step.after != Version::Absent)
-            .for_each(|step| attempt(step, self.put_in_place(step)));
-        if plan.is_redo {
-            journal::append(&plan.journal, &Record::Redone)?;
-        }
-        Ok(failed)
     }
 }
 

@@ -52,6 +52,7 @@ pub fn from_index(shadow: &Shadow) -> Option<Mirror> {
             Entry {
                 version: Version::File { oid, size: file.len(), mode: file.mode() & 0o7777 },
                 stat: Stat::of(&file),
+                held: 0,
                 scan: 0,
             },
         ))

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,9 @@ pub enum Gap {
     Unreadable,
     /// It came from a place that is not covered.
     Unseen,
+    /// It is ignored, and a build makes it again.
+    Cache,
+    Git,
 }
 
 impl Gap {
@@ -42,6 +46,8 @@ impl Gap {
             Self::Quota => "the checkpoint's quota was spent",
             Self::Unreadable => "it could not be read or stored",
             Self::Unseen => "it may have come from a place that is not covered",
+            Self::Cache => "it is a cache",
+            Self::Git => "it is git's own",
         }
     }
 }
@@ -71,23 +77,39 @@ pub struct Change {
     pub name: Name,
     pub before: Version,
     pub after: Version,
-    /// It was moved here, so it may hold the only copy of what was elsewhere.
-    pub moved: bool,
+    pub mark: Mark,
+}
+
+/// What tells whether undoing a change could remove the only copy of something. The order is part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Mark {
+    Plain,
+    /// It was moved here from a place that is covered.
+    Moved,
+    /// It may have been moved here from a place that is not.
+    Foreign,
+    /// It is not covered, and some or all of it is gone.
+    Loss,
 }
 
 /// What shows that a file has not changed, without reading it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stat {
-    pub inode: u64,
+    /// Its inode and when that was made, or 0 if nothing tells. The number alone is soon given to another file.
+    pub identity: (u64, i64),
     pub size: u64,
     /// Its status change, in nanoseconds since the Unix epoch.
     pub changed: i64,
 }
 
+pub fn nanoseconds(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64)
+}
+
 impl Stat {
     pub fn of(metadata: &Metadata) -> Self {
         Self {
-            inode: metadata.ino(),
+            identity: (metadata.ino(), metadata.created().map_or(0, nanoseconds)),
             size: metadata.len(),
             changed: metadata.ctime().saturating_mul(1_000_000_000) + metadata.ctime_nsec(),
         }

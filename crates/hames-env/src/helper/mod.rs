@@ -5,6 +5,7 @@ pub(crate) mod files;
 mod job;
 mod jobs;
 mod registry;
+mod relay;
 mod search;
 mod spawn;
 mod spills;
@@ -48,7 +49,7 @@ pub fn run(duplex: bool) -> io::Result<()> {
             wire::VERSION
         )));
     }
-    let Hello { project, token, confinement, registry, self_test } =
+    let Hello { project, token, confinement, registry, self_test, program } =
         postcard::from_bytes(hello).map_err(io::Error::other)?;
     // While there is still only one thread.
     confinement.map_or(Ok(()), |confinement| confinement.apply())?;
@@ -66,6 +67,9 @@ pub fn run(duplex: bool) -> io::Result<()> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         // `pkill -9 hames` must leave someone to clean up.
         rustix::thread::set_name(c"env-helper")?;
+    }
+    if let Some(program) = program {
+        return relay::run(program, &token, input, output);
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let spills = Arc::<Spills>::default();

@@ -331,6 +331,10 @@ impl Env for LocalEnv {
         self.of_job(job)?.kill(job).await
     }
 
+    async fn launch(&self, program: Program) -> Result<Process, EnvError> {
+        self.helper(|_| Ok(())).await?.launch(program).await
+    }
+
     async fn jobs(&self) -> Result<Vec<Job>, EnvError> {
         self.pool.running_jobs().await
     }

@@ -70,6 +70,11 @@ pub trait Env: Send + Sync {
     /// Starts a shell command and returns its job's number.
     async fn spawn(&self, command: Command) -> Result<u32, EnvError>;
 
+    /// Starts a program with streams of its own, and the rights of a command.
+    async fn launch(&self, _program: Program) -> Result<Process, EnvError> {
+        Err(EnvError::Failed("This environment starts no such programs.".into()))
+    }
+
     /// Takes a job's new output, when its shell exits or after `wait`.
     async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError>;
 
@@ -93,6 +98,45 @@ pub trait Env: Send + Sync {
 
     /// Ends all jobs, and returns those that were running.
     async fn close(&self) -> Vec<Job>;
+}
+
+/// Starts programs outside the session's environment, such as hooks and tool servers.
+#[async_trait]
+pub trait Launcher: Send + Sync {
+    /// As [`Env::launch`].
+    async fn launch(&self, program: Program) -> Result<Process, EnvError>;
+}
+
+/// A program that a part talks to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    /// Its name and arguments.
+    pub command: Vec<String>,
+    /// Where it starts.
+    pub folder: PathBuf,
+    /// Variables beside those that commands get.
+    pub variables: Vec<(String, String)>,
+    /// All of its input. Without this, that is what is written to [`Process::input`].
+    pub input: Option<Vec<u8>>,
+}
+
+/// A running [`Program`]. Once its streams are dropped, it is ended with all that it started.
+pub struct Process {
+    /// Its standard input. Hold this even if the program was given its input.
+    pub input: Box<dyn tokio::io::AsyncWrite + Send + Unpin>,
+    /// Its standard output.
+    pub output: Box<dyn tokio::io::AsyncRead + Send + Unpin>,
+    /// Resolves when it has ended.
+    pub ended: futures_util::future::BoxFuture<'static, Ended>,
+}
+
+/// How a [`Program`] ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Ended {
+    /// Its exit code: 127 if it could not start, and unknown in a sandbox.
+    pub code: Option<i32>,
+    /// The last 32 KB of its standard error.
+    pub errors: String,
 }
 
 /// What stands between commands and this machine.

@@ -1,5 +1,6 @@
 //! The traits that parts implement, and the set of parts that one session runs on.
 
+mod context;
 mod env;
 mod model;
 mod policy;
@@ -12,11 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use context::*;
 pub use env::*;
-use hames_protocol::methods::{CommandListing, Restoration, Way};
+use hames_protocol::methods::{Restoration, RestoreParams};
 use hames_protocol::{
-    AgentCertified, Budget, Effects, Effort, Event, Fragment, Hash, Head, Item, LogSigned, Nanos, SessionId,
-    Values,
+    AgentCertified, Budget, Effects, Effort, Event, Hash, Head, Item, LogSigned, Nanos, SessionId, Values,
 };
 pub use model::*;
 pub use policy::*;
@@ -35,25 +36,6 @@ pub trait Driver: Send + Sync {
     async fn run(&self, turn: &Turn) -> Result<String, Halt>;
 }
 
-/// Supplies the system prompt and fragments.
-#[async_trait]
-pub trait Context: Send + Sync {
-    /// Its share of the system prompt. Asked for once, before a session's first request.
-    fn system(&self, _request: &ContextRequest<'_>) -> Option<String> {
-        None
-    }
-
-    /// The fragments that hold now. Asked for at each turn; only changed ones are sent again.
-    async fn fragments(&self, _request: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
-        Ok(Vec::new())
-    }
-
-    /// Prompts that a person can send by name, each with its text, in which `$ARGUMENTS` stands for what they add.
-    fn commands(&self) -> Vec<(CommandListing, String)> {
-        Vec::new()
-    }
-}
-
 /// The person's editor, which may hold text that is not saved.
 #[async_trait]
 pub trait Editor: Send + Sync {
@@ -62,17 +44,6 @@ pub trait Editor: Send + Sync {
 
     /// A tool has saved `text`.
     async fn show(&self, session: &SessionId, path: &Path, text: &str);
-}
-
-/// What a [`Context`] may go by.
-#[non_exhaustive]
-pub struct ContextRequest<'a> {
-    /// Where the session works.
-    pub folder: &'a Path,
-    /// The project around that folder.
-    pub project: &'a Path,
-    /// The session's system prompt; empty while that is being put together.
-    pub system: &'a str,
 }
 
 /// Replaces the conversation with a shorter one.
@@ -121,14 +92,14 @@ pub trait Checkpoints: Send + Sync {
     /// The agent's changes in one turn, or in all that are not undone, as a unified diff.
     async fn diff(&self, session: &SessionId, turn: Option<u64>, is_running: bool) -> Result<String, String>;
 
-    /// Restores files, or with `preview` says what that would do. `None` if there is nothing to restore.
-    async fn restore(
-        &self,
-        session: &SessionId,
-        way: Way,
-        with_doubtful: bool,
-        preview: bool,
-    ) -> Result<Option<Restoration>, String>;
+    /// Restores files, or says what that would do. `None` if there is nothing to restore.
+    /// By the log, the turns in `worked` changed files, so one of them without a checkpoint is a gap.
+    async fn restore(&self, params: &RestoreParams, worked: &[u64]) -> Result<Option<Restoration>, String>;
+}
+
+/// The gap for a turn that changed files and has no checkpoint.
+pub fn no_checkpoint(turn: u64) -> String {
+    format!("the files of turn {turn}: it has no checkpoint")
 }
 
 /// An agent's key.

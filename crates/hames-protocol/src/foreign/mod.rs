@@ -11,7 +11,7 @@ pub use edit::{Edit, EditKind, Passage};
 pub use follow::{Beat, Follower, Todo, Voice};
 pub use peer::{Incoming, Peer, field, invalid, line, optional};
 
-use crate::methods::{InterruptParams, ModelsParams, ProvidersParams, Setup, StatusParams, WithdrawParams};
+use crate::methods::*;
 use crate::{Client, InputKind, Notification, RpcError, SessionId};
 
 /// Speaks a foreign protocol on one side and the method table on the other.
@@ -48,4 +48,16 @@ pub async fn usable_models(client: &dyn Client, setup: Setup) -> Result<Vec<Stri
     Ok(names
         .filter(|name| providers.iter().any(|provider| name.split('/').next() == Some(&provider.name)))
         .collect())
+}
+
+/// Answers an approval. If that fails and the call still waits, the turn is stopped, as nobody else would answer.
+pub async fn answer(client: &dyn Client, params: AnswerParams) -> Result<(), String> {
+    let (session, call) = (params.session.clone(), params.call);
+    let Err(error) = client.call(params).await else { return Ok(()) };
+    let status = client.call(StatusParams { session: session.clone() }).await;
+    if !status.is_ok_and(|status| status.approvals.iter().any(|approval| approval.asked.call == call)) {
+        return Ok(());
+    }
+    drop(stop(client, session).await);
+    Err(format!("the answer could not be used, so the turn stops: {error}"))
 }

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod host;
+mod loaded;
 mod server;
 mod sessions;
 mod setup;
@@ -10,6 +11,7 @@ mod work;
 
 pub use catalogue::*;
 pub use host::*;
+pub use loaded::*;
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
 pub use server::*;
@@ -49,6 +51,7 @@ methods! {
     "session/status": StatusParams => Status,
     "session/configure": ConfigureParams => (),
     "session/context": ContextParams => (),
+    "session/loaded": LoadedParams => Vec<Loaded>,
     "session/detach": DetachParams => (),
     "session/close": CloseParams => CloseResponse,
     "session/find": FindParams => SessionId,
@@ -78,6 +81,8 @@ methods! {
     "providers/login": LoginParams => (),
     "config/read": ConfigParams => Configuration,
     "config/save": SaveParams => (),
+    "trust/list": UntrustedParams => Vec<Untrusted>,
+    "trust/grant": TrustParams => (),
     "cost/report": CostParams => CostReport,
     "token/mint": MintParams => Token,
     "server/status": ServerStatusParams => ServerStatus,

@@ -30,6 +30,9 @@ pub struct RestoreParams {
     /// Leave alone the changes that may be the user's.
     #[serde(default)]
     pub keep_doubtful: bool,
+    /// In an undo or a rewind, put files back even over later changes, and remove what may be an only copy. A redo brings both back.
+    #[serde(default)]
+    pub force: bool,
     /// Only say what would happen.
     #[serde(default)]
     pub preview: bool,
@@ -62,6 +65,9 @@ pub enum Way {
 pub struct Restoration {
     /// The turns whose files it is about.
     pub turns: Vec<u64>,
+    /// The session's last turn.
+    #[serde(default)]
+    pub last_turn: u64,
     /// Such as `restore a.txt` or `remove b.txt`.
     pub steps: Vec<String>,
     /// Paths that were changed again since, and cannot be merged. They stay as they are.

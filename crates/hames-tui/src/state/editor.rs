@@ -46,7 +46,13 @@ impl Editor {
         match self.undo.last_mut() {
             _ if old.is_empty() && text.is_empty() => {}
             // A typed word is undone as one.
-            Some((last, _)) if last.end == range.start && last.start < last.end && old.is_empty() && text.len() <= 4 && text != " " => {
+            Some((last, _))
+                if last.end == range.start
+                    && last.start < last.end
+                    && old.is_empty()
+                    && text.len() <= 4
+                    && text != " " =>
+            {
                 last.end = end;
             }
             _ => self.undo.push((range.start..end, old)),
@@ -80,7 +86,8 @@ impl Editor {
         let in_word = |grapheme: &&str| grapheme.starts_with(char::is_alphanumeric);
         let word = |graphemes: &mut dyn Iterator<Item = &str>| {
             let mut graphemes = graphemes.peekable();
-            let gap: usize = std::iter::from_fn(|| graphemes.next_if(|next| !in_word(next))).map(str::len).sum();
+            let gap: usize =
+                std::iter::from_fn(|| graphemes.next_if(|next| !in_word(next))).map(str::len).sum();
             gap + graphemes.take_while(in_word).map(str::len).sum::<usize>()
         };
         let word_left = || caret - word(&mut before.graphemes(true).rev());
@@ -98,7 +105,9 @@ impl Editor {
             Action::CutWordLeft => self.take(word_left()..caret),
             Action::CutWordRight => self.take(caret..word_right()),
             Action::CutArgument => {
-                self.take(before.trim_end().trim_end_matches(|letter: char| !letter.is_whitespace()).len()..caret);
+                self.take(
+                    before.trim_end().trim_end_matches(|letter: char| !letter.is_whitespace()).len()..caret,
+                );
             }
             Action::CutToHome => self.take(line.start.min(left)..caret),
             Action::CutToEnd => self.take(caret..line.end.max(right)),

@@ -87,8 +87,12 @@ fn paste(mut bytes: &[u8]) -> Input {
     while let [byte, ..] = bytes {
         let (length, byte) = match bytes.starts_with(b"\x1b[").then(|| one(bytes)).flatten() {
             Some((length, Some(Input::Key(Key(Code::Char('j'), CTRL))))) => (length, b'\n'),
-            Some((length, Some(Input::Key(Key(Code::Enter, _) | Key(Code::Char('m'), CTRL))))) => (length, b'\r'),
-            Some((length, Some(Input::Key(Key(Code::Tab, 0) | Key(Code::Char('i'), CTRL))))) => (length, b'\t'),
+            Some((length, Some(Input::Key(Key(Code::Enter, _) | Key(Code::Char('m'), CTRL))))) => {
+                (length, b'\r')
+            }
+            Some((length, Some(Input::Key(Key(Code::Tab, 0) | Key(Code::Char('i'), CTRL))))) => {
+                (length, b'\t')
+            }
             _ => (1, *byte),
         };
         text.push(byte);
@@ -105,7 +109,10 @@ fn one(bytes: &[u8]) -> Option<(usize, Option<Input>)> {
         [ESC, b'[', ref rest @ ..] => {
             let end = rest.iter().position(|byte| !(0x20..0x40).contains(byte))?;
             let numbers = rest[..end].split(|byte| *byte == b';').map(|field| {
-                str::from_utf8(field).ok().and_then(|field| field.split(':').next()?.parse().ok()).unwrap_or(1)
+                str::from_utf8(field)
+                    .ok()
+                    .and_then(|field| field.split(':').next()?.parse().ok())
+                    .unwrap_or(1)
             });
             Some((end + 3, control(&numbers.collect::<Vec<_>>(), rest[end])))
         }

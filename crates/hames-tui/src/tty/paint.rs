@@ -63,11 +63,14 @@ impl Palette {
             (Some(Tint::Removed), None) => Some(Color::Red),
             _ => None,
         };
-        let mut text = tint.as_ref().filter(|_| fill).map(|tint| format!("\x1b[0{tint}m\x1b[K")).unwrap_or_default();
+        let mut text =
+            tint.as_ref().filter(|_| fill).map(|tint| format!("\x1b[0{tint}m\x1b[K")).unwrap_or_default();
         let mut current = tint.clone().filter(|_| fill).unwrap_or_default();
         for span in row.spans() {
             let mut codes = tint.clone().unwrap_or_default() + self.ink(in_place_of_tint.or(span.style.fg));
-            codes.extend(MARKS.iter().filter(|(mark, _)| span.style.add_modifier.contains(*mark)).map(|mark| mark.1));
+            codes.extend(
+                MARKS.iter().filter(|(mark, _)| span.style.add_modifier.contains(*mark)).map(|mark| mark.1),
+            );
             if codes != current {
                 text += &format!("\x1b[0{codes}m");
                 current = codes;

@@ -24,7 +24,8 @@ fn hunk(line: &str) -> Option<([usize; 2], [usize; 2])> {
 /// A hunk that begins with a bare `@@` has no numbers. With `named`, each file has a heading.
 pub fn render(diff: &str, named: bool) -> Vec<Row> {
     let ends = diff.lines().filter(|line| line.starts_with("@@")).filter_map(hunk);
-    let last = ends.map(|(start, length)| start[0].max(start[1]).saturating_add(length[0].max(length[1]))).max();
+    let last =
+        ends.map(|(start, length)| start[0].max(start[1]).saturating_add(length[0].max(length[1]))).max();
     let digits = last.map_or(0, |last| last.to_string().len());
     let hang = " ".repeat(digits + 5);
     let (mut rows, mut highlighter) = (Vec::new(), Highlighter::default());
@@ -33,7 +34,8 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
         // Within a hunk, `--- x` is a removed `-- x`.
         let is_inside = left != [0, 0];
         if line.starts_with("@@") {
-            (next, left) = hunk(line).map_or((None, [usize::MAX; 2]), |(start, length)| (Some(start), length));
+            (next, left) =
+                hunk(line).map_or((None, [usize::MAX; 2]), |(start, length)| (Some(start), length));
             rows.extend((!std::mem::take(&mut is_first)).then(|| row(&format!("  {:>digits$}", "⋮"), DIM)));
         } else if is_inside && line.starts_with([' ', '+', '-']) {
             let (sign, text) = line.split_at(1);
@@ -65,7 +67,10 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
                 rows.push(row("  ", DIM).and(name.trim_end(), BOLD).and(&note, DIM));
             }
             (highlighter, is_first) = (Highlighter::new(name.trim_end()), true);
-        } else if !line.starts_with(['\\']) && !["index ", "new file", "deleted file"].iter().any(|start| line.starts_with(start)) {
+        } else if !["\\ No newline", "index ", "new file", "deleted file"]
+            .iter()
+            .any(|start| line.starts_with(start))
+        {
             rows.push(row("  ", DIM).and(line, DIM));
         }
     }
@@ -80,7 +85,8 @@ mod tests {
     fn lines_are_numbered_by_their_own_side_and_a_removed_comment_is_no_heading() {
         let diff = "--- a/x.sql\n+++ b/x.sql\n@@ -9,3 +9,2 @@\n a\n--- b\n-c\n+d\n--- a/y\n+++ /dev/null\n@@ -1 +0,0 @@\n-e\n";
         let texts: Vec<_> = render(diff, true).iter().map(Row::text).collect();
-        let wanted = ["  x.sql", "   9   a", "  10 - -- b", "  11 - c", "  10 + d", "", "  y (deleted)", "   1 - e"];
+        let wanted =
+            ["  x.sql", "   9   a", "  10 - -- b", "  11 - c", "  10 + d", "", "  y (deleted)", "   1 - e"];
         assert_eq!(texts, wanted);
     }
 }

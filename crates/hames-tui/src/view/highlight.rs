@@ -83,7 +83,8 @@ impl Highlighter {
             });
             return end.map_or((1, PLAIN), |end| (end + 2, STRING));
         }
-        let length = rest.find(|letter: char| !letter.is_alphanumeric() && letter != '_').unwrap_or(rest.len());
+        let length =
+            rest.find(|letter: char| !letter.is_alphanumeric() && letter != '_').unwrap_or(rest.len());
         let (word, after) = rest.split_at(length);
         let style = match first {
             _ if length == 0 => return (first.len_utf8(), PLAIN),

@@ -71,6 +71,20 @@ pub fn render(source: &str, columns: usize, plain: bool) -> Rendered {
     writer.done
 }
 
+/// The text of the last block of code.
+pub fn last_code(source: &str) -> String {
+    let (mut code, mut is_inside) = (String::new(), false);
+    for event in Parser::new(source) {
+        match event {
+            Event::Start(Tag::CodeBlock(_)) => (code, is_inside) = (String::new(), true),
+            Event::End(TagEnd::CodeBlock) => is_inside = false,
+            Event::Text(text) if is_inside => code += &text,
+            _ => {}
+        }
+    }
+    code.trim_end().into()
+}
+
 impl Writer {
     fn style(&self) -> Style {
         self.styles.iter().fold(PLAIN, |all, style| all.patch(*style))
@@ -102,7 +116,8 @@ impl Writer {
         if self.current.is_none() {
             self.gap();
             let margins = self.margins.iter_mut().take(DEEPEST);
-            let margin: String = margins.map(|(next, later)| std::mem::replace(next, later.clone())).collect();
+            let margin: String =
+                margins.map(|(next, later)| std::mem::replace(next, later.clone())).collect();
             self.current = Some(row(&margin, DIM).words(&self.hang()));
         }
         self.current.iter_mut().for_each(|current| current.push(text, style));
@@ -149,7 +164,8 @@ impl Writer {
             Tag::List(first) => self.lists.push(first),
             Tag::Item => {
                 let number = self.lists.last_mut().and_then(Option::as_mut);
-                let mark = number.map_or("- ".into(), |next| format!("{}. ", std::mem::replace(next, *next + 1)));
+                let mark =
+                    number.map_or("- ".into(), |next| format!("{}. ", std::mem::replace(next, *next + 1)));
                 self.margins.push((mark.clone(), " ".repeat(mark.len())));
             }
             Tag::CodeBlock(kind) => {

@@ -52,5 +52,9 @@ fn records(cells: &[Vec<Row>]) -> Vec<Row> {
         let field = |(heading, cell): (&Row, &Row)| heading.clone().and(": ", PLAIN).join(cell).words("  ");
         headings.iter().zip(cells).map(field).collect::<Vec<_>>()
     };
-    if records.is_empty() { headings.clone() } else { records.iter().map(record).collect::<Vec<_>>().join(&Row::default()) }
+    if records.is_empty() {
+        headings.clone()
+    } else {
+        records.iter().map(record).collect::<Vec<_>>().join(&Row::default())
+    }
 }

@@ -180,7 +180,9 @@ impl Row {
         let may_break = |at: &usize| {
             let (before, after) = (&cells[at - 1], &cells[*at]);
             let is_gap = before.text == " " || after.text == " " || before.width > 1 || after.width > 1;
-            is_gap && (before.style, after.style) != (CODE, CODE) && !"，。、！？；：）」".contains(after.text)
+            is_gap
+                && (before.style, after.style) != (CODE, CODE)
+                && !"，。、！？；：）」".contains(after.text)
         };
         let (mut rows, mut start) = (Vec::new(), 0);
         while start < cells.len() {
@@ -194,7 +196,8 @@ impl Row {
             if by_words && end < cells.len() {
                 // The first row's own margin is no place for a break.
                 let earliest = if start > 0 { start } else { hang.chars().count() } + 1;
-                let later = || if must_fit { end } else { (end..cells.len()).find(may_break).unwrap_or(cells.len()) };
+                let later =
+                    || if must_fit { end } else { (end..cells.len()).find(may_break).unwrap_or(cells.len()) };
                 end = (earliest..=end).rev().find(may_break).unwrap_or_else(later);
             }
             let is_blank = |cell: &&Cell| by_words && cell.text == " ";

@@ -66,7 +66,9 @@ pub enum Command {
     Sandbox(Box<SandboxArgs>),
     /// Explain a decision, list the rules, or measure a reviewer model
     Policy(Box<PolicyArgs>),
-    /// Let this project's .hames/config.toml, as it is now, do more than narrow
+    /// Show the instructions, skills, hooks and servers that a session here loads or skips, and why
+    Loaded(Box<super::loaded::LoadedArgs>),
+    /// Read and trust this project's configuration, hooks and servers, as they are now
     Trust(TrustArgs),
     #[command(name = hames_env::HELPER_COMMAND, hide = true)]
     Helper {
@@ -205,7 +207,7 @@ pub struct ConfigArgs {
     /// A ceiling that nothing else can widen, beside the system's; may be repeated
     #[arg(long, value_name = "FILE", global = true)]
     pub policy: Vec<PathBuf>,
-    /// Apply all of the project's .hames/config.toml in this run
+    /// Trust the project's configuration, hooks and servers in this run
     #[arg(long, global = true)]
     pub trust_project: bool,
     /// Load no configuration, saved rules or instructions from your home or the project

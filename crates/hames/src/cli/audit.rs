@@ -13,7 +13,9 @@ use serde::Serialize;
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print, print_json, print_table, progress};
-use super::{Failure, exec, host, sessions};
+use super::{Failure, exec, host, sessions, undo};
+
+const REDACTED: &str = "(redacted)";
 
 #[derive(Args)]
 pub struct AuditArgs {
@@ -27,15 +29,15 @@ pub struct AuditArgs {
 enum AuditCommand {
     /// Check the chain, the signatures and who certified each agent. Exits 1 at a bad event or an unsigned tail
     Verify {
-        /// A session, or an exported file; by default, this folder's latest session
+        /// A session, or an exported file (`-` for stdin); by default, this folder's latest session
         subject: Option<String>,
         /// The keys to trust, as `hames identity` prints them; by default, this installation's
         #[arg(long, value_name = "FILE")]
         jwks: Option<PathBuf>,
     },
-    /// List each call that ran: its agent, who allowed it, and what it touched
+    /// List each call that ran or was denied: its agent, who allowed it, and what it touched
     Show {
-        /// A session, or an exported file; by default, this folder's latest session
+        /// A session, or an exported file (`-` for stdin); by default, this folder's latest session
         subject: Option<String>,
         /// Print a JSON array
         #[arg(long)]
@@ -90,6 +92,10 @@ async fn each_event(
     subject: Option<String>,
     mut each: impl FnMut(&Event) -> Result<(), String>,
 ) -> Result<(), Failure> {
+    if matches!(subject.as_deref(), Some("-" | "/dev/stdin")) {
+        return bundle::read(std::io::stdin(), each)
+            .map_err(|error| Failure::failed(format!("stdin: {error}")));
+    }
     if let Some(path) =
         subject.as_deref().map(Path::new).filter(|path| path.is_file() || path.extension().is_some())
     {
@@ -98,7 +104,9 @@ async fn each_event(
         return bundle::read(file, each)
             .map_err(|error| Failure::failed(format!("{}: {error}", path.display())));
     }
-    let (store, session) = host::session(setup, subject).await?;
+    let runtime = host::runtime(setup)?;
+    let store = runtime.store(setup)?;
+    let session = undo::session(&*runtime.connect(store.clone()), setup, subject).await?;
     // From the file's own lines where there is one, as a reader of pages skips what is out of order.
     if let Ok(log) =
         File::open(host::host(setup)?.data_folder.join("sessions").join(session.as_str()).join("log.jsonl"))
@@ -117,7 +125,8 @@ async fn each_event(
 }
 
 fn pinned(path: &Path) -> Result<Vec<String>, Failure> {
-    let set: serde_json::Value = serde_json::from_str(&exec::read_text("--jwks", path)?).unwrap_or_default();
+    let set: serde_json::Value = serde_json::from_str(&exec::read_text("--jwks", path)?)
+        .map_err(|error| Failure::usage(format!("--jwks: {} is not JSON: {error}", path.display())))?;
     let keys = set["keys"].as_array().into_iter().flatten().filter(|key| key["crv"] == "Ed25519");
     let keys: Vec<_> = keys.filter_map(|key| key["x"].as_str().map(String::from)).collect();
     Some(keys).filter(|keys| !keys.is_empty()).ok_or_else(|| {
@@ -140,11 +149,15 @@ pub async fn run(AuditArgs { command, config }: AuditArgs) -> Result<(), Failure
             print(&audit.finish().map_err(Failure::failed)?)
         }
         AuditCommand::Show { subject, json } => {
-            let mut trail = Trail::default();
+            let (mut trail, mut head) = (Trail::default(), Head::default());
             each_event(&setup, subject, |event| {
+                event
+                    .verify(std::mem::replace(&mut head, event.head()))
+                    .map_err(|error| error.to_string())?;
                 event.payload().map(|payload| trail.add(event, payload)).map_err(|error| error.to_string())
             })
             .await?;
+            progress("the signatures are not checked; `hames audit verify` does that");
             if json {
                 return print_json(&trail.calls);
             }
@@ -173,37 +186,53 @@ struct Acted {
 struct Trail {
     agent: String,
     open: HashMap<CallId, usize>,
+    /// The tool of each call that is announced and has not ended.
+    asked: HashMap<CallId, String>,
     calls: Vec<Acted>,
 }
 
 impl Trail {
+    fn push(
+        &mut self,
+        event: &Event,
+        (tool, allowed_by): (String, String),
+        status: Option<CallStatus>,
+        effects: Effects,
+    ) {
+        let (seq, time, agent) = (event.seq, event.time, self.agent.clone());
+        self.calls.push(Acted { seq, time, agent, tool, allowed_by, status, effects, network: Vec::new() });
+    }
+
     fn add(&mut self, event: &Event, payload: Option<Payload>) {
         match payload {
+            None if event.kind == ToolStarted::KIND => {
+                self.push(event, (REDACTED.into(), REDACTED.into()), None, Effects::default())
+            }
+            Some(Payload::RequestFinished(finished)) => {
+                self.asked.extend(finished.reply.calls.into_iter().map(|call| (call.id, call.name)))
+            }
+            Some(Payload::CallMade(CallMade { call, .. })) => drop(self.asked.insert(call.id, call.name)),
             Some(Payload::AgentCertified(certified)) => {
                 self.agent =
                     certified.chain.last().map(|link| identity::key_id(&link.agent)).unwrap_or_default()
             }
             Some(Payload::ToolStarted(ToolStarted { call, tool, effects, allowed_by })) => {
                 self.open.insert(call, self.calls.len());
-                self.calls.push(Acted {
-                    seq: event.seq,
-                    time: event.time,
-                    agent: self.agent.clone(),
-                    tool,
-                    allowed_by,
-                    status: None,
-                    effects,
-                    network: Vec::new(),
-                });
+                self.push(event, (tool, allowed_by), None, effects);
             }
             Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: true })) => {
                 self.open.get(&call).into_iter().for_each(|at| self.calls[*at].network.push(target.clone()));
             }
-            Some(Payload::ToolFinished(finished)) => self
-                .open
-                .remove(&finished.call)
-                .into_iter()
-                .for_each(|at| self.calls[at].status = Some(finished.result.status)),
+            Some(Payload::ToolFinished(ToolFinished { call, result, .. })) => {
+                let tool = self.asked.remove(&call).unwrap_or(REDACTED.into());
+                match self.open.remove(&call) {
+                    Some(at) => self.calls[at].status = Some(result.status),
+                    None if result.status == CallStatus::Denied => {
+                        self.push(event, (tool, "nobody".into()), Some(result.status), Effects::default())
+                    }
+                    None => {}
+                }
+            }
             _ => {}
         }
     }
@@ -223,7 +252,7 @@ impl Acted {
             .chain(others)
             .chain(self.network.iter().map(|target| format!("reaches {target}")))
             .collect();
-        let status = self.status.map_or("open".into(), |status| {
+        let status = self.status.map_or("unknown".into(), |status| {
             serde_json::json!(status).as_str().unwrap_or_default().to_owned()
         });
         let (time, agent) = (sessions::local_time(self.time), self.agent.chars().take(8).collect());

@@ -65,13 +65,8 @@ struct ExecArgs {
     /// read-only, workspace-write or danger-full-access [default: hames's configured mode, or read-only]
     #[arg(short, long, value_name = "MODE")]
     sandbox: Option<String>,
-    /// The same as --sandbox danger-full-access
-    #[arg(
-        long = "dangerously-bypass-approvals-and-sandbox",
-        alias = "yolo",
-        global = true,
-        conflicts_with = "sandbox"
-    )]
+    /// Without --sandbox, the same as danger-full-access
+    #[arg(long = "dangerously-bypass-approvals-and-sandbox", alias = "yolo", global = true)]
     bypass: bool,
     /// Work in this folder
     #[arg(short = 'C', long, value_name = "DIR")]

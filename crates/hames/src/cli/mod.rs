@@ -11,6 +11,7 @@ mod daemon;
 mod doctor;
 mod exec;
 mod host;
+mod loaded;
 mod login;
 mod models;
 mod output;
@@ -97,7 +98,8 @@ fn dispatch() -> Result<(), Failure> {
         Command::Rewind(args) => block_on(undo::rewind(args)),
         Command::Audit(args) => block_on(audit::run(args)),
         Command::Identity(args) => audit::identity(args),
-        Command::Trust(args) => policy::trust(&args),
+        Command::Trust(args) => block_on(policy::trust(args)),
+        Command::Loaded(args) => block_on(loaded::run(*args)),
         Command::Exec(args) => block_on(exec::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),

@@ -1,9 +1,11 @@
 //! `hames policy` and `hames trust`.
 
+use std::io::IsTerminal;
+
 use clap::{Args, Subcommand};
 use hames::parts::Decision;
 use hames::protocol::Rule;
-use hames::protocol::methods::Setup;
+use hames::protocol::methods::*;
 
 use super::args::{AgentArgs, ConfigArgs, RightsArgs};
 use super::output::{print, progress};
@@ -49,7 +51,7 @@ pub async fn run(PolicyArgs { command, config }: PolicyArgs) -> Result<(), Failu
         PolicyCommand::List => {
             let setup = host::setup(&config, &AgentArgs::default())?;
             host::client(&setup)?
-                .call(hames::protocol::methods::ConfigParams { setup })
+                .call(ConfigParams { setup })
                 .await?
                 .rules
                 .iter()
@@ -82,14 +84,33 @@ async fn check(setup: &Setup, subject: &str) -> Result<(), Failure> {
     behind.iter().try_for_each(|line| print(&format!("  {line}")))
 }
 
-pub fn trust(TrustArgs { remove, config }: &TrustArgs) -> Result<(), Failure> {
-    let setup = host::setup(config, &AgentArgs::default())?;
-    let text = host::runtime(&setup)?.trust(&setup, !remove)?;
-    if *remove {
-        progress("the project's configuration is no longer trusted");
+pub async fn trust(TrustArgs { remove, config }: TrustArgs) -> Result<(), Failure> {
+    let setup = host::setup(&config, &AgentArgs::default())?;
+    if remove {
+        host::runtime(&setup)?.distrust(&setup)?;
+        progress("the project is no longer trusted");
         return Ok(());
     }
-    print(text.trim_end())?;
-    progress("\nthis is trusted until it changes; `hames trust --remove` withdraws that");
+    let client = host::client(&setup)?;
+    let mut hashes = Vec::new();
+    for Untrusted { hash, origin, allows, text, .. } in
+        client.call(UntrustedParams { setup: setup.clone() }).await?
+    {
+        print(&format!("# {origin}, which allows {allows}\n{}\n", text.trim_end()))?;
+        hashes.push(hash);
+    }
+    if hashes.is_empty() {
+        progress("nothing in this project waits for trust");
+        return Ok(());
+    }
+    if std::io::stdin().is_terminal() {
+        progress("Trust all of this? [y/N]");
+        let answer = std::io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+        if !matches!(&*answer.trim().to_lowercase(), "y" | "yes") {
+            return Err(Failure::failed("nothing was trusted"));
+        }
+    }
+    client.call(TrustParams { hashes, setup }).await?;
+    progress("this is trusted until it changes; `hames trust --remove` withdraws that");
     Ok(())
 }

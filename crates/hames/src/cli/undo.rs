@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use clap::Args;
 use hames::protocol::methods::*;
-use hames::protocol::{Client, SessionId};
+use hames::protocol::{Client, ErrorCode, SessionId};
 
 use super::args::{AgentArgs, ConfigArgs};
-use super::output::{print, progress};
+use super::output::{inert, print, progress};
 use super::{Failure, host};
 
 const MAX_LISTED: usize = 40;
@@ -35,6 +35,12 @@ pub struct RestoreArgs {
     /// Leave alone the changes that may be yours
     #[arg(long)]
     keep_doubtful: bool,
+    /// Take those back too
+    #[arg(long, conflicts_with = "keep_doubtful")]
+    take_doubtful: bool,
+    /// Undo even over your later changes, and remove what may be an only copy; `hames redo` brings both back
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     config: ConfigArgs,
 }
@@ -56,9 +62,26 @@ async fn find(
 ) -> Result<(Arc<dyn Client>, SessionId, Setup), Failure> {
     let setup = host::setup(config, &AgentArgs::default())?;
     let client = host::client(&setup)?;
-    let session =
-        client.call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await?;
+    let session = session(&*client, &setup, id).await?;
     Ok((client, session, setup))
+}
+
+/// The session named, or else the latest of this folder, or of the nearest one above it in its repository.
+pub async fn session(client: &dyn Client, setup: &Setup, id: Option<String>) -> Result<SessionId, Failure> {
+    if let Some(id) = id {
+        return Ok(client.call(FindParams::Id(id)).await?);
+    }
+    let root = setup.folder.ancestors().position(|folder| folder.join(".git").exists());
+    for folder in setup.folder.ancestors().take(root.unwrap_or(0) + 1) {
+        match client.call(FindParams::Latest(folder.into())).await {
+            Err(error) if error.is(ErrorCode::NotFound) => {}
+            other => return Ok(other?),
+        }
+    }
+    Err(Failure::usage(format!(
+        "no session has worked in {}; name one from `hames sessions list --all`",
+        setup.folder.display()
+    )))
 }
 
 pub async fn diff(DiffArgs { id, turn, config }: DiffArgs) -> Result<(), Failure> {
@@ -78,14 +101,25 @@ pub async fn rewind(RewindArgs { turn, only, restore: args }: RewindArgs) -> Res
 }
 
 pub async fn restore(args: RestoreArgs, way: Way) -> Result<(), Failure> {
-    let (client, session, setup) = find(&args.config, args.id).await?;
-    let params = RestoreParams { session, way, keep_doubtful: args.keep_doubtful, preview: true, setup };
+    let RestoreArgs { id, yes, keep_doubtful, take_doubtful, force, config } = args;
+    if force && way == Way::Redo {
+        return Err(Failure::usage(
+            "a redo cannot be forced; move what is in its way aside, and run it again",
+        ));
+    }
+    let (client, session, setup) = find(&config, id).await?;
+    let params = RestoreParams { session, way, keep_doubtful, force, preview: true, setup };
     let plan = client.call(params.clone()).await?;
     show(&plan)?;
     if matches!(way, Way::Rewind { conversation: true, .. }) {
         print("forget the conversation from that turn on; it stays in the log")?;
     }
-    confirm(args.yes)?;
+    if yes && !take_doubtful && !plan.doubtful.is_empty() {
+        return Err(Failure::usage(
+            "nothing was changed, as some changes may be yours; add --keep-doubtful or --take-doubtful",
+        ));
+    }
+    confirm(yes)?;
     let Restoration { failed, conflicts, gaps, turns, .. } =
         client.call(RestoreParams { preview: false, ..params }).await?;
     listed("failed", &failed)?;
@@ -93,7 +127,13 @@ pub async fn restore(args: RestoreArgs, way: Way) -> Result<(), Failure> {
         0 if way == Way::Redo || turns.is_empty() => progress("done"),
         0 => progress("done; `hames redo` puts the files back"),
         left => {
-            return Err(Failure::failed(format!("done in part: {left} of the above could not be restored")));
+            let way_on = match way {
+                Way::Redo => "move what is in the way aside, and redo again",
+                _ => "for a file that was left, clear the way and undo again, or add --force",
+            };
+            return Err(Failure::failed(format!(
+                "done in part: {left} of the above could not be restored; {way_on}"
+            )));
         }
     }
     Ok(())
@@ -104,7 +144,7 @@ fn listed(label: &str, lines: &[String]) -> Result<(), Failure> {
     lines
         .iter()
         .take(MAX_LISTED)
-        .try_for_each(|line| print(&format!("{label}{}", line.replace('\n', "\\n"))))?;
+        .try_for_each(|line| print(&format!("{label}{}", inert(&line.replace('\n', "\\n")))))?;
     if lines.len() > MAX_LISTED {
         print(&format!("{label}and {} more", lines.len() - MAX_LISTED))
     } else {
@@ -113,6 +153,11 @@ fn listed(label: &str, lines: &[String]) -> Result<(), Failure> {
 }
 
 fn show(plan: &Restoration) -> Result<(), Failure> {
+    match plan.turns[..] {
+        [] => {}
+        [turn] => progress(&format!("turn {turn} of {}", plan.last_turn)),
+        [first, .., last] => progress(&format!("turns {first} to {last} of {}", plan.last_turn)),
+    }
     listed("conflict, left as it is", &plan.conflicts)?;
     listed("cannot restore", &plan.gaps)?;
     listed("may be your change, not the agent's", &plan.doubtful)?;
@@ -120,7 +165,7 @@ fn show(plan: &Restoration) -> Result<(), Failure> {
     if !plan.uncovered.is_empty() {
         let (some, rest) = plan.uncovered.split_at(plan.uncovered.len().min(MAX_UNCOVERED));
         let more = if rest.is_empty() { String::new() } else { format!(", and {} more", rest.len()) };
-        progress(&format!("checkpoints do not cover {}{more}", some.join(", ")));
+        progress(&format!("left in place, as checkpoints do not cover {}{more}", some.join(", ")));
     }
     Ok(())
 }

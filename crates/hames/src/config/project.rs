@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use hames_protocol::methods::Untrusted;
 use hames_protocol::{Hash, Rule};
 
 use super::{Effect, Table, file};
@@ -28,15 +29,28 @@ impl Project {
         }
     }
 
-    fn mark(&self, text: &str) -> PathBuf {
-        self.state_folder.join("trusted").join(Hash::of(text).to_string())
+    fn mark(&self, hash: Hash) -> PathBuf {
+        self.state_folder.join("trusted").join(hash.to_string())
     }
 
-    /// Trusts the file as it is now, and returns its text.
-    pub fn trust(&self) -> Result<String, String> {
-        let text = file::read(&self.config_file)?;
-        file::parse(&self.config_file, &text, &mut Table::default())?;
-        fs::create_dir_all(self.mark(&text)).map(|()| text).map_err(|error| self.unwritable(error))
+    pub fn is_trusted(&self, hash: Hash) -> bool {
+        self.mark(hash).exists()
+    }
+
+    pub fn trust(&self, hash: Hash) -> Result<(), String> {
+        fs::create_dir_all(self.mark(hash)).map_err(|error| self.unwritable(error))
+    }
+
+    /// The configuration file, unless it is trusted. One that only narrows needs no trust.
+    pub fn untrusted_config(&self, user_file: &Path) -> Option<Untrusted> {
+        let text = file::read(self.config_file.is_file().then_some(&self.config_file)?).ok()?;
+        let (hash, origin) = (
+            Some(Hash::of(&text)).filter(|hash| !self.is_trusted(*hash))?,
+            self.config_file.display().to_string(),
+        );
+        let optional = self.apply(&mut Table::default(), user_file, false).ok()?.is_none();
+        let allows = "any setting, so also another model or no sandbox".into();
+        Some(Untrusted { hash, origin, allows, text, optional })
     }
 
     pub fn distrust(&self) -> Result<(), String> {
@@ -87,7 +101,7 @@ impl Project {
         }
         let (text, mut own) = (file::read(&self.config_file)?, Table::default());
         file::parse(&self.config_file, &text, &mut own)?;
-        if trusted_once || self.mark(&text).exists() {
+        if trusted_once || self.is_trusted(Hash::of(&text)) {
             table.extend(own);
             return Ok(None);
         }

@@ -75,7 +75,10 @@ impl Telemetry {
         });
         Ok(Self {
             collector,
-            spans: Mutex::new(Spans::new(content, wiring.logged.cloned().unwrap_or_default())),
+            spans: Mutex::new(Spans::new(
+                content.then(|| crate::credentials::secrets(wiring)),
+                wiring.logged.cloned().unwrap_or_default(),
+            )),
             posts: Mutex::default(),
         })
     }

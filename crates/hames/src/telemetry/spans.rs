@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use hames_kernel::Secrets;
 use hames_protocol::*;
 use serde_json::{Value, json};
 
@@ -27,7 +28,8 @@ struct Open {
 
 #[derive(Default)]
 pub struct Spans {
-    content: bool,
+    /// With content, what to keep out of it.
+    content: Option<Secrets>,
     /// The session's model, until the log names another.
     model: ModelProfile,
     open: HashMap<Key, Open>,
@@ -56,18 +58,16 @@ fn nanoseconds(milliseconds: u64) -> String {
     format!("{milliseconds}000000")
 }
 
-fn message(role: &str, text: &str) -> Value {
-    json!({"role": role, "parts": [{"type": "text", "content": text}]})
-}
-
 impl Spans {
-    pub fn new(content: bool, model: ModelProfile) -> Self {
+    pub fn new(content: Option<Secrets>, model: ModelProfile) -> Self {
         Self { content, model, ..Self::default() }
     }
 
     pub fn add(&mut self, session: &SessionId, event: &Event) {
         let Ok(Some(payload)) = event.payload() else { return };
-        let shows = self.content;
+        let (shows, secrets) = (self.content.is_some(), self.content.clone());
+        let masked = |text: &str| secrets.as_ref().map(|secrets| secrets.mask(text)).unwrap_or_default();
+        let message = |role: &str, text: &str| json!({"role": role, "parts": [{"type": "text", "content": masked(text)}]});
         let content = |value: Value| shows.then_some(value);
         let mut begin = |key: Key, operation: &str, subject: &str, mut fields: Value| {
             (fields["gen_ai.operation.name"], fields["gen_ai.conversation.id"]) =
@@ -106,8 +106,9 @@ impl Spans {
                 begin(Key::Call(call), "execute_tool", &tool, fields);
             }
             Payload::RequestFinished(RequestFinished { request, reply, usage, cost }) => {
-                self.arguments
-                    .extend(reply.calls.into_iter().filter(|_| shows).map(|call| (call.id, call.arguments)));
+                self.arguments.extend(
+                    reply.calls.into_iter().filter(|_| shows).map(|call| (call.id, masked(&call.arguments))),
+                );
                 self.measure(request, event.time, Some(&usage));
                 let fields = json!({
                     "gen_ai.usage.input_tokens": usage.all_input(), "gen_ai.usage.output_tokens": usage.output,
@@ -122,7 +123,7 @@ impl Spans {
             }
             Payload::ToolFinished(ToolFinished { call, result, .. }) => {
                 let error = Some(result.status).filter(|status| *status != CallStatus::Ok);
-                self.end(Key::Call(call), event.time, json!({"error.type": error, "gen_ai.tool.call.result": content(Content::join(&result.content).into())}));
+                self.end(Key::Call(call), event.time, json!({"error.type": error, "gen_ai.tool.call.result": content(masked(&Content::join(&result.content)).into())}));
             }
             Payload::TurnEnded(ended) => {
                 let error = Some(ended.outcome).filter(|outcome| *outcome != Outcome::Done);

@@ -92,6 +92,26 @@ fn an_export_verifies_elsewhere_against_pinned_keys_also_redacted_and_after_a_ro
 }
 
 #[test]
+fn show_hides_no_call_and_prints_no_edited_one() {
+    let world = two_turns();
+    world.model.will([Answer::shell("touch g")]);
+    world.exec(&["--continue", "--mode", "ask", "--deny", "tool(shell)", "more"]);
+    let show = |export: &str| run_with_input(&mut world.hames(&["audit", "show", "-"]), export.as_bytes());
+    let whole = world.sessions(&["export"]).ok().stdout;
+    assert_has(&show(&whole).ok().stdout, &["echo private", "nobody", "denied"]);
+    assert_has(&show(&world.sessions(&["export", "--redact"]).ok().stdout).ok().stdout, &["(redacted)"]);
+    assert_eq!(show(&whole.replace("echo private", "echo forged")).fails(1, "does not follow").stdout, "");
+}
+
+#[test]
+fn a_key_that_is_empty_or_not_json_is_an_error() {
+    let world = World::new();
+    run(world.agent(&["go"]).env("HAMES_IDENTITY_KEY", "")).fails(2, "HAMES_IDENTITY_KEY is empty");
+    world.write("keys.json", "{");
+    hames(&world, &["audit", "verify", "--jwks", "keys.json"]).fails(2, "is not JSON");
+}
+
+#[test]
 fn a_secret_that_became_known_later_is_left_out_of_an_export() {
     let world = World::new();
     world.exec(&["the word is later-5e2a7c9b"]).ok();

@@ -1,9 +1,11 @@
 //! Tests of the built binary against a scripted model, and of the library through its protocol.
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
+mod acp;
 mod apis;
 mod audit;
 mod budget;
+mod codex;
 mod compaction;
 mod cost;
 mod crashes;
@@ -19,6 +21,7 @@ mod managed;
 mod network;
 mod permissions;
 mod project;
+mod protocol;
 mod providers;
 mod resuming;
 mod retries;

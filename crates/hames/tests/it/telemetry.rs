@@ -13,10 +13,11 @@ fn a_turn_is_one_trace_without_content_unless_that_is_asked_for() {
     let (world, collector) = (World::new(), ScriptedModel::start().unwrap());
     let sent = |flags: &[&str], path: &str| {
         let earlier = collector.requests().len();
-        world.model.will([Answer::shell("echo private; false")]);
+        world.model.will([Answer::shell("echo private known-5e2a7c9b; false")]);
         let mut command = world.agent(flags);
         run(command
             .arg("go")
+            .env("MY_TOKEN", "known-5e2a7c9b")
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url().replace("/v1", ""))
             .env("OTEL_EXPORTER_OTLP_HEADERS", "x-a=b%20c"))
         .ok();
@@ -48,7 +49,7 @@ fn a_turn_is_one_trace_without_content_unless_that_is_asked_for() {
             .unwrap()
             .body
             .to_string(),
-        &["echo private"],
+        &["echo private [masked secret: MY_TOKEN]"],
     );
 }
 

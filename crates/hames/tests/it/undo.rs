@@ -80,6 +80,59 @@ fn undo_merges_around_the_users_edits_and_shows_an_overlap_first() {
         world.sh("for f in a b c; do xargs < $f; done"),
         "1 2 3 4 5 6 user 8 9 meanwhile\n1 2 3 4 5 6 user 8 9\n1 both 3 4 5 6 7 8 9\n"
     );
+    // What was left is taken up again, and forcing it loses nothing.
+    assert_eq!(hames(&world, &["undo", "--yes"]).fails(1, "--force").stdout, "conflict, left as it is: c\n");
+    hames(&world, &["undo", "--yes", "--force"]).ok();
+    assert_eq!(world.sh("xargs < c; echo other > c"), "1 2 3 4 5 6 7 8 9\n");
+    hames(&world, &["redo", "--yes"]).fails(1, "aside");
+    world.sh("mv c d");
+    hames(&world, &["redo", "--yes"]).ok();
+    assert_eq!(world.sh("xargs < c"), "1 both 3 4 5 6 7 8 9\n");
+}
+
+#[test]
+fn a_turn_that_also_built_is_undone_cleanly_from_a_subfolder_in_a_small_project_and_a_large_one() {
+    for files in [1, 10_100].into_iter().filter(|files| *files == 1 || cfg!(target_os = "linux")) {
+        let world = World::new();
+        world.sh(&format!("echo words > draft; echo 1 > conf; printf '__pycache__/\\ntarget/\\n' > .gitignore; mkdir many; cd many; seq {files} | xargs touch"));
+        let work = "rm draft; sed -i s/1/2/ conf; echo x > junk; mkdir __pycache__ target; echo > target/a";
+        turn(
+            &world,
+            &["go"],
+            [Answer::shell(work), Answer::shell("mv target/a target/b; touch __pycache__/c")],
+        );
+        turn(&world, &["--continue", "test"], [Answer::shell("rm __pycache__/c; touch target/c")]);
+        let undone = hames(&world, &["undo", "--yes", "-C", "many"]).ok();
+        assert_eq!(undone.stdout, "restore conf\nrestore draft\nremove junk\n");
+        assert_has(&undone.stderr, &["turn 1 of 2", "left in place", "target (it is ignored)"]);
+    }
+}
+
+#[test]
+fn a_file_that_was_moved_in_from_an_added_folder_stays() {
+    let world = World::new();
+    world.sh("mkdir ../other; echo precious > ../other/x; sleep 0.05");
+    turn(&world, &["--add-dir", "../other", "go"], [Answer::shell("mv ../other/x x; echo > junk")]);
+    let undone = hames(&world, &["undo", "--yes"]).fails(1, "other (it is outside the project)");
+    assert_has(&undone.stdout, &["cannot restore: x: it may have come from", "remove junk"]);
+    assert_eq!(world.read("x"), "precious\n");
+}
+
+#[test]
+fn a_turn_without_a_checkpoint_is_never_passed_over_or_called_restored() {
+    let world = World::new();
+    turn(&world, &["go"], [Answer::shell("echo > a")]);
+    turn(
+        &world,
+        &["--continue", "--set", "parts.checkpoints.enabled=false", "on"],
+        [Answer::shell("echo > b")],
+    );
+    let missing = |turn: u64| format!("cannot restore: the files of turn {turn}: it has no checkpoint\n");
+    assert_eq!(hames(&world, &["undo", "--yes"]).fails(1, "done in part").stdout, missing(2));
+    fs::remove_dir_all(world.home.join("checkpoints")).unwrap();
+    assert_has(&hames(&world, &["rewind", "1", "--yes"]).fails(1, "done in part").stdout, &[&missing(1)]);
+    turn(&world, &["--continue", "next"], []);
+    assert_has(&world.model.last().texts("user").concat(), &["Some could not be"]);
 }
 
 #[test]
@@ -117,8 +170,9 @@ fn after_a_crash_changes_are_doubtful_and_listed() {
     finish(agent);
     hames(&world, &["audit", "verify"]).fails(1, "unsigned tail");
     assert_eq!(hames(&world, &["undo", "--keep-doubtful"]).stdout, "remove sure\n");
+    hames(&world, &["undo", "--yes"]).fails(2, "--keep-doubtful or --take-doubtful");
     assert_has(
-        &hames(&world, &["undo", "--yes"]).ok().stdout,
+        &hames(&world, &["undo", "--yes", "--take-doubtful"]).ok().stdout,
         &["may be your change, not the agent's: draft"],
     );
     assert_eq!(names(&world.project), [".git", "draft"]);
@@ -145,7 +199,7 @@ fn what_is_not_covered_is_said_and_success_is_never_claimed_for_it() {
     world.write("../home/checkpoints", "not a folder");
     assert_has(
         &turn(&world, &["go"], [Answer::shell("touch x")]).stderr,
-        &["undo will not cover all of this turn"],
+        &["undo will not cover all of this turn", "home/checkpoints/"],
     );
     hames(&world, &["undo", "--yes"]).fails(1, "cannot use the checkpoints");
 }

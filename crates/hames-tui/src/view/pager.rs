@@ -1,0 +1,56 @@
+//! The full-screen pager.
+
+use super::printer::Printer;
+use super::text::{DIM, PLAIN, Row, row, width};
+use super::{Frame, Look};
+use crate::state::entry::Entry;
+use crate::state::{App, Pager};
+
+/// The rows of one page.
+pub fn height((_, rows): (usize, usize)) -> usize {
+    rows.saturating_sub(1).max(1)
+}
+
+pub fn rows(entries: &[Entry], app: &App) -> Vec<Row> {
+    let (look, mut printer) = (Look { whole: true, ..Look::of(app) }, Printer::default());
+    let rows = entries.chunks(1).flat_map(|entry| printer.print(entry, look)).skip(1);
+    rows.flat_map(|row| row.fitted(look.columns)).collect()
+}
+
+/// The row with each place that holds `query` in reverse.
+fn marked(shown: &Row, query: &str) -> Row {
+    let text = shown.text().to_ascii_lowercase();
+    let found: Vec<_> = text.match_indices(query).map(|(at, _)| at..at + query.len()).collect();
+    let letters =
+        shown.spans().iter().flat_map(|span| span.content.chars().map(|letter| (letter, span.style)));
+    text.char_indices().zip(letters).fold(
+        Row::default().tinted(shown.tint),
+        |row, ((at, _), (letter, style))| {
+            let style = if found.iter().any(|range| range.contains(&at)) { style.reversed() } else { style };
+            row.and(letter.encode_utf8(&mut [0; 4]), style)
+        },
+    )
+}
+
+pub fn frame(pager: &Pager, app: &App) -> Frame {
+    let (height, query) = (height(app.size), pager.query.text().to_ascii_lowercase());
+    let shown = pager.rows.iter().skip(pager.top).take(height);
+    let mut rows: Vec<_> =
+        shown.map(|row| if query.is_empty() { row.clone() } else { marked(row, &query) }).collect();
+    let is_missing =
+        !query.is_empty() && !rows.iter().any(|row| row.text().to_ascii_lowercase().contains(&query));
+    let percent = ((pager.top + rows.len()) * 100).checked_div(pager.rows.len()).unwrap_or(100);
+    rows.resize(height, Row::default());
+    let keys = match (query.is_empty(), is_missing) {
+        (true, _) => " / searches · q closes",
+        (_, true) => " no match here · n, N for the next · q closes",
+        _ => " n, N for the next · q closes",
+    };
+    let last = match pager.is_searching {
+        true => row("/", PLAIN).and(pager.query.text(), PLAIN),
+        false => row(&format!(" {} {percent}% ", pager.title), PLAIN.reversed()).and(keys, DIM),
+    };
+    rows.push(last.start(app.size.0 - 1));
+    let column = 1 + width(&pager.query.text()[..pager.query.caret()]);
+    Frame { rows, caret: pager.is_searching.then_some((height, column.min(app.size.0 - 1))), page: true }
+}

@@ -1,0 +1,45 @@
+//! What a project may do only once a person has trusted that very content.
+
+use hames_protocol::Hash;
+use hames_protocol::methods::{Setup, Untrusted};
+
+use crate::{Runtime, Wiring, builtins};
+
+impl Wiring<'_> {
+    /// Whether the user has trusted `text`, which the project has in `origin`. If not, it is offered for their trust,
+    /// with `allows` to say what that would mean. Unless it is `optional`, the session tells them so.
+    pub fn trusts(&self, origin: &str, allows: &str, text: &str, optional: bool) -> bool {
+        let hash = Hash::of(format!("{allows}\n{text}"));
+        if self.setup.trust_project || self.own.is_trusted(hash) {
+            return true;
+        }
+        let notice = format!("{origin} is not trusted, so it is left out; read it with `hames trust`");
+        self.notices.borrow_mut().extend((!optional).then_some(notice));
+        self.untrusted.borrow_mut().push(Untrusted {
+            hash,
+            origin: origin.into(),
+            allows: allows.into(),
+            text: text.into(),
+            optional,
+        });
+        false
+    }
+}
+
+impl Runtime {
+    pub(crate) fn find_untrusted(&self, setup: &Setup) -> Result<Vec<Untrusted>, String> {
+        // With a person there, so that no part refuses to be built for lack of trust.
+        let setup = &Setup { headless: false, ..setup.clone() };
+        let (rows, wiring) = Wiring::resolve(self, setup, None)?;
+        let wanted = rows.iter().filter(|row| {
+            row.id.contains('.') && row.enabled.unwrap_or_else(|| builtins::is_enabled(&row.id, &wiring))
+        });
+        wanted.for_each(|row| drop(self.build(row, &wiring)));
+        Ok(wiring
+            .own
+            .untrusted_config(&self.host.config_file)
+            .into_iter()
+            .chain(wiring.untrusted.take())
+            .collect())
+    }
+}

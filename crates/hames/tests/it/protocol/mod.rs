@@ -1,0 +1,9 @@
+//! `hames serve` and the daemon, spoken to as a program in another language would.
+
+mod conformance;
+mod daemon;
+mod hosts;
+mod http;
+mod library;
+mod link;
+mod sessions;
