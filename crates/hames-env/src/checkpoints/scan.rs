@@ -249,17 +249,19 @@ impl<'a> Scan<'a> {
         let change = |(name, old, other): &(Name, Option<Entry>, Option<bool>)| {
             let new = self.mirror.entries.get(name);
             let source = other.and_then(|_| left.get(&new?.stat.identity));
-            let has_shrunk = |old: Entry| {
+            // Only of a log is it taken on trust that what has grown still holds what it held.
+            let has_lost = |old: Entry| {
                 new.is_none_or(|new| {
                     new.held < old.held
                         || new.stat.size < old.stat.size
+                        || (new.stat != old.stat && !name.ends_with(b".log"))
                         || old.version == Version::Skipped(Gap::Git)
                 })
             };
             let mark = match source {
                 _ if source.map_or(*other == Some(true), |from_gap| *from_gap) => Mark::Foreign,
                 Some(_) => Mark::Moved,
-                None if old.filter(is_gap).is_some_and(has_shrunk) => Mark::Loss,
+                None if old.filter(is_gap).is_some_and(has_lost) => Mark::Loss,
                 None => Mark::Plain,
             };
             let hid_it = |folder: &[u8]| {

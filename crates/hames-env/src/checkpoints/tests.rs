@@ -329,10 +329,11 @@ fn what_a_build_makes_or_changes_is_no_obstacle() {
 
 #[test]
 fn what_may_be_the_only_copy_of_something_uncovered_stays_until_that_is_forced() {
-    let setup = "mkdir ignored; echo precious | tee ignored/x > nested/.git/x";
+    let setup = "mkdir ignored; echo precious | tee secret ignored/x > nested/.git/x";
     for &size in SIZES {
         for (script, lost) in [
             ("cat ignored/x > copy; rm ignored/x", "ignored: it is ignored"),
+            ("cat secret > copy; echo something longer > secret", "secret: it is secret"),
             ("cat nested/.git/x > copy; rm -r nested/.git", "nested/.git: it is git's own"),
         ] {
             let (scene, plan) = Scene::after(size, setup, script);
@@ -425,4 +426,5 @@ fn a_journal_of_format_1_is_read_and_a_record_cut_anywhere_is_dropped() {
         changes.contains(&(Author::Agent, "junk".into(), Some(2))) && history.undone.len() == 1,
         "{history:?}"
     );
+    assert!(history.standing().is_empty());
 }

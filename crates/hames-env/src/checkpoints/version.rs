@@ -88,7 +88,7 @@ pub enum Mark {
     Moved,
     /// It may have been moved here from a place that is not.
     Foreign,
-    /// It is not covered, and some or all of it is gone.
+    /// It is not covered, and some or all of it may be gone.
     Loss,
 }
 

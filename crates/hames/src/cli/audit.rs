@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print, print_json, print_table, progress};
-use super::{Failure, exec, host, sessions, undo};
+use super::{Failure, exec, host, sessions};
 
 const REDACTED: &str = "(redacted)";
 
@@ -106,7 +106,7 @@ async fn each_event(
     }
     let runtime = host::runtime(setup)?;
     let store = runtime.store(setup)?;
-    let session = undo::session(&*runtime.connect(store.clone()), setup, subject).await?;
+    let session = host::session(&*runtime.connect(store.clone()), setup, subject).await?;
     // From the file's own lines where there is one, as a reader of pages skips what is out of order.
     if let Ok(log) =
         File::open(host::host(setup)?.data_folder.join("sessions").join(session.as_str()).join("log.jsonl"))
@@ -157,6 +157,12 @@ pub async fn run(AuditArgs { command, config }: AuditArgs) -> Result<(), Failure
                 event.payload().map(|payload| trail.add(event, payload)).map_err(|error| error.to_string())
             })
             .await?;
+            if trail.redacted > 0 {
+                progress(&format!(
+                    "{} events are redacted, so denials and hosts may be missing",
+                    trail.redacted
+                ));
+            }
             progress("the signatures are not checked; `hames audit verify` does that");
             if json {
                 return print_json(&trail.calls);
@@ -189,6 +195,7 @@ struct Trail {
     /// The tool of each call that is announced and has not ended.
     asked: HashMap<CallId, String>,
     calls: Vec<Acted>,
+    redacted: u64,
 }
 
 impl Trail {
@@ -204,6 +211,7 @@ impl Trail {
     }
 
     fn add(&mut self, event: &Event, payload: Option<Payload>) {
+        self.redacted += u64::from(event.data.is_none());
         match payload {
             None if event.kind == ToolStarted::KIND => {
                 self.push(event, (REDACTED.into(), REDACTED.into()), None, Effects::default())

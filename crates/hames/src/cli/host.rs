@@ -6,9 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hames::parts::Store;
 use hames::protocol::methods::{FindParams, Setting, Setup};
-use hames::protocol::{Client, SessionId};
+use hames::protocol::{Client, ErrorCode, SessionId};
 use hames::{Host, Runtime};
 use serde_json::{Value, json};
 
@@ -55,15 +54,22 @@ pub fn host(setup: &Setup) -> Result<Host, Failure> {
     Ok(host)
 }
 
-/// The store, and in it the session with this id, or else this folder's latest.
-pub async fn session(setup: &Setup, id: Option<String>) -> Result<(Arc<dyn Store>, SessionId), Failure> {
-    let runtime = runtime(setup)?;
-    let store = runtime.store(setup)?;
-    let session = runtime
-        .connect(store.clone())
-        .call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id))
-        .await?;
-    Ok((store, session))
+/// The session named, or else the latest of this folder, or of the nearest one above it in its repository.
+pub async fn session(client: &dyn Client, setup: &Setup, id: Option<String>) -> Result<SessionId, Failure> {
+    if let Some(id) = id {
+        return Ok(client.call(FindParams::Id(id)).await?);
+    }
+    let root = setup.folder.ancestors().position(|folder| folder.join(".git").exists());
+    for folder in setup.folder.ancestors().take(root.unwrap_or(0) + 1) {
+        match client.call(FindParams::Latest(folder.into())).await {
+            Err(error) if error.is(ErrorCode::NotFound) => {}
+            other => return Ok(other?),
+        }
+    }
+    Err(Failure::usage(format!(
+        "no session has worked in {}; name one from `hames sessions list --all`",
+        setup.folder.display()
+    )))
 }
 
 fn absolute(path: &Path) -> Result<PathBuf, Failure> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::Args;
 use hames::protocol::methods::*;
-use hames::protocol::{Client, ErrorCode, SessionId};
+use hames::protocol::{Client, SessionId};
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{inert, print, progress};
@@ -62,26 +62,8 @@ async fn find(
 ) -> Result<(Arc<dyn Client>, SessionId, Setup), Failure> {
     let setup = host::setup(config, &AgentArgs::default())?;
     let client = host::client(&setup)?;
-    let session = session(&*client, &setup, id).await?;
+    let session = host::session(&*client, &setup, id).await?;
     Ok((client, session, setup))
-}
-
-/// The session named, or else the latest of this folder, or of the nearest one above it in its repository.
-pub async fn session(client: &dyn Client, setup: &Setup, id: Option<String>) -> Result<SessionId, Failure> {
-    if let Some(id) = id {
-        return Ok(client.call(FindParams::Id(id)).await?);
-    }
-    let root = setup.folder.ancestors().position(|folder| folder.join(".git").exists());
-    for folder in setup.folder.ancestors().take(root.unwrap_or(0) + 1) {
-        match client.call(FindParams::Latest(folder.into())).await {
-            Err(error) if error.is(ErrorCode::NotFound) => {}
-            other => return Ok(other?),
-        }
-    }
-    Err(Failure::usage(format!(
-        "no session has worked in {}; name one from `hames sessions list --all`",
-        setup.folder.display()
-    )))
 }
 
 pub async fn diff(DiffArgs { id, turn, config }: DiffArgs) -> Result<(), Failure> {

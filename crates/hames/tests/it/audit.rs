@@ -99,7 +99,8 @@ fn show_hides_no_call_and_prints_no_edited_one() {
     let show = |export: &str| run_with_input(&mut world.hames(&["audit", "show", "-"]), export.as_bytes());
     let whole = world.sessions(&["export"]).ok().stdout;
     assert_has(&show(&whole).ok().stdout, &["echo private", "nobody", "denied"]);
-    assert_has(&show(&world.sessions(&["export", "--redact"]).ok().stdout).ok().stdout, &["(redacted)"]);
+    let bare = show(&world.sessions(&["export", "--redact"]).ok().stdout).ok();
+    assert_has(&(bare.stdout + &bare.stderr), &["(redacted)", "denials and hosts may be missing"]);
     assert_eq!(show(&whole.replace("echo private", "echo forged")).fails(1, "does not follow").stdout, "");
 }
 
@@ -113,12 +114,17 @@ fn a_key_that_is_empty_or_not_json_is_an_error() {
 
 #[test]
 fn a_secret_that_became_known_later_is_left_out_of_an_export() {
-    let world = World::new();
-    world.exec(&["the word is later-5e2a7c9b"]).ok();
-    let export = run(world.hames(&["sessions", "export"]).env("MY_TOKEN", "later-5e2a7c9b")).ok();
-    assert!(!export.stdout.contains("later-5e2a7c9b") && export.stderr.contains("holds a secret"));
-    world.write("export.jsonl", export.stdout);
-    assert_has(&hames(&world, &["audit", "verify", "export.jsonl"]).ok().stdout, &["1 events are redacted"]);
+    for secret in ["later-5e2a7c9b", "two \"lines\"\nlater-5e2a7c9b"] {
+        let world = World::new();
+        world.exec(&[&format!("the word is {secret}")]).ok();
+        let export = run(world.hames(&["sessions", "export"]).env("MY_TOKEN", secret)).ok();
+        assert!(!export.stdout.contains("later-5e2a7c9b") && export.stderr.contains("holds a secret"));
+        world.write("export.jsonl", export.stdout);
+        assert_has(
+            &hames(&world, &["audit", "verify", "export.jsonl"]).ok().stdout,
+            &["1 events are redacted"],
+        );
+    }
 }
 
 #[test]

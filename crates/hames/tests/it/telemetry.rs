@@ -13,11 +13,12 @@ fn a_turn_is_one_trace_without_content_unless_that_is_asked_for() {
     let (world, collector) = (World::new(), ScriptedModel::start().unwrap());
     let sent = |flags: &[&str], path: &str| {
         let earlier = collector.requests().len();
-        world.model.will([Answer::shell("echo private known-5e2a7c9b; false")]);
+        world.model.will([Answer::shell("echo private known-5e2a7c9b 'quoted\"-7d1f'; false")]);
         let mut command = world.agent(flags);
         run(command
             .arg("go")
             .env("MY_TOKEN", "known-5e2a7c9b")
+            .env("MY_PASSWORD", "quoted\"-7d1f")
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url().replace("/v1", ""))
             .env("OTEL_EXPORTER_OTLP_HEADERS", "x-a=b%20c"))
         .ok();
@@ -44,13 +45,10 @@ fn a_turn_is_one_trace_without_content_unless_that_is_asked_for() {
         &sent(&ON, "/v1/metrics").unwrap().body.to_string(),
         &["gen_ai.client.token.usage", "gen_ai.client.operation.duration"],
     );
-    assert_has(
-        &sent(&[&ON[..], &["--set", "parts.observer.otel.content=true"]].concat(), "/v1/traces")
-            .unwrap()
-            .body
-            .to_string(),
-        &["echo private [masked secret: MY_TOKEN]"],
-    );
+    let with_content = [&ON[..], &["--set", "parts.observer.otel.content=true"]].concat();
+    let body = sent(&with_content, "/v1/traces").unwrap().body.to_string();
+    assert_has(&body, &["echo private [masked secret: MY_TOKEN]"]);
+    assert!(!body.contains("known-5e2a7c9b") && !body.contains("-7d1f"), "{body}");
 }
 
 #[test]

@@ -189,7 +189,7 @@ fn what_is_not_covered_is_said_and_success_is_never_claimed_for_it() {
         &["--add-dir", "../outside", "go"],
         [Answer::shell("rm local"), edit.and("write", json!({"path": "../outside/x", "content": ""}))],
     );
-    let undone = hames(&world, &["undo", "--yes"]).fails(1, "do not cover build (it is ignored)");
+    let undone = hames(&world, &["undo", "--yes"]).fails(1, "outside the project), build (it is ignored)");
     assert_has(
         &undone.stdout,
         &["cannot restore: local: it is ignored", "outside/x: it is outside", "restore edited"],
