@@ -60,15 +60,19 @@ class Run:
 
 
 def memory_mb(pid: int) -> float:
-    """The peak resident memory of hames and of its helper, added up."""
-    total = 0
+    """The peak resident memory of hames and of its helpers, added up."""
+    processes = []
     for status in Path("/proc").glob("[0-9]*/status"):
-        with contextlib.suppress(OSError, KeyError):
-            fields = dict(
-                line.split(":", 1) for line in status.read_text().splitlines()
-            )
-            if pid in (int(fields["Pid"]), int(fields["PPid"])):
-                total += int(fields["VmHWM"].split()[0])
+        with contextlib.suppress(OSError):
+            lines = status.read_text().splitlines()
+            processes.append(dict(line.split(":", 1) for line in lines))
+    total, tree = 0, [pid]
+    for member in tree:
+        for fields in processes:
+            if int(fields["PPid"]) == member:
+                tree.append(int(fields["Pid"]))
+            elif int(fields["Pid"]) == member:
+                total += int(fields.get("VmHWM", "0").split()[0])
     return total / 1000
 
 

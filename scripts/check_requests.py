@@ -47,7 +47,8 @@ TYPES: dict[str, Any] = {
 
 def field_faults(value: dict[str, Any], kind: Any, path: str) -> list[str]:
     hints = get_type_hints(kind, include_extras=True)
-    required = {name for name, hint in hints.items() if typing.get_origin(hint) is typing.Required}
+    origins: dict[str, object] = {name: typing.get_origin(hint) for name, hint in hints.items()}
+    required = {name for name, origin in origins.items() if origin is typing.Required}
     found = [f"{path}.{name} is missing" for name in required - value.keys()]
     for name, inner in value.items():
         found += faults(inner, hints[name], f"{path}.{name}") if name in hints else [f"{path}.{name} is unknown"]

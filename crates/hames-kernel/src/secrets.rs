@@ -42,7 +42,13 @@ impl Secrets {
         let mixed = value.contains(|c: char| c.is_ascii_digit()) && value.contains(char::is_alphabetic);
         let is_known = secrets.iter().any(|secret| secret.value == value);
         if value.len() >= if mixed { 8 } else { 12 } && !PLACEHOLDERS.contains(&value) && !is_known {
-            secrets.push(Secret { value: value.into(), mask: format!("[masked secret: {name}]") });
+            // In JSON it is escaped, and twice in a logged call's arguments.
+            let escaped = |text: &String| {
+                let quoted = serde_json::Value::from(text.as_str()).to_string();
+                Some(quoted[1..quoted.len() - 1].to_owned()).filter(|escaped| escaped != text)
+            };
+            let forms = std::iter::successors(Some(value.to_owned()), escaped).take(3);
+            secrets.extend(forms.map(|value| Secret { value, mask: format!("[masked secret: {name}]") }));
             // One secret may contain another.
             secrets.sort_by_key(|secret| Reverse(secret.value.len()));
         }

@@ -21,15 +21,24 @@ pub fn run(
     Program { command, folder, variables, input: given }: Program,
     token: &str,
     mut input: File,
-    output: File,
+    mut output: File,
 ) -> io::Result<()> {
     let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let _unless_it_leads_a_group = rustix::process::setsid();
     let mut command = std::process::Command::new(program);
     command.args(arguments).current_dir(&folder).envs(variables).env(processes::MARK, token);
-    let mut child = command.stdin(Stdio::piped()).stdout(output).spawn().unwrap_or_else(|error| {
+    // In a sandbox both streams are one socket, which a program such as Node would make non-blocking.
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap_or_else(|error| {
         eprintln!("cannot start {program} in {}: {error}", folder.display());
         std::process::exit(NOT_FOUND)
+    });
+    let copied = child.stdout.take().map(|mut said| {
+        spawn(move || {
+            let mut buffer = vec![0; 64 << 10];
+            while let Ok(count @ 1..) = said.read(&mut buffer)
+                && output.write_all(&buffer[..count]).is_ok()
+            {}
+        })
     });
     // Two threads, so that a program which reads nothing cannot hide the end of hames.
     let ((chunks, unwritten), (report, ended), mut theirs) =
@@ -63,6 +72,7 @@ pub fn run(
         .enable_time()
         .build()?
         .block_on(processes::end(|| processes::trees(is_ours)));
+    let _ = copied.map(|thread| thread.join());
     std::process::exit(
         status.and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal))).unwrap_or(1),
     )
