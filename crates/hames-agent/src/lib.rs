@@ -1,4 +1,4 @@
-//! What makes the kernel a coding agent: the default loop, compaction, the prompt and the project's instructions.
+//! What makes the kernel a coding agent: the default loop, compaction, the prompt, instructions, skills and memory.
 
 mod answer;
 mod commands;
@@ -6,8 +6,11 @@ mod compaction;
 mod driver;
 mod instructions;
 mod loop_guard;
+pub mod memory;
 mod prompt;
 mod review;
+mod skills;
+mod sources;
 
 pub use answer::AnswerSchema;
 pub use commands::Commands;
@@ -15,3 +18,5 @@ pub use compaction::{HandOff, ProviderSide, SUMMARY};
 pub use driver::DefaultDriver;
 pub use instructions::Instructions;
 pub use prompt::{Environment, SystemPrompt};
+pub use skills::{SkillTool, Skills};
+pub use sources::Places;

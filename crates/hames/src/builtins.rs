@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hames_agent::{Commands, DefaultDriver, Environment, HandOff, Instructions, ProviderSide, SystemPrompt};
+use hames_agent::{Commands, DefaultDriver, Environment, HandOff, ProviderSide, SystemPrompt};
 use hames_env::checkpoints::Recorder;
 use hames_kernel::Exposure::{self, Deferred, Direct};
 use hames_kernel::parts::Tool;
@@ -13,7 +13,7 @@ use hames_tools as tools;
 
 use crate::config::absolute;
 use crate::telemetry::Telemetry;
-use crate::{Part, Row, Runtime, Wiring, environment, routing};
+use crate::{Part, Row, Runtime, Wiring, environment, factories, routing};
 
 /// Each default row's id and implementation, in the order in which parts are used.
 pub const ROWS: &[(&str, &str)] = &[
@@ -27,9 +27,13 @@ pub const ROWS: &[(&str, &str)] = &[
     ("context.prompt", "prompt"),
     ("context.environment", "environment"),
     ("context.instructions", "instructions"),
-    ("context.mode", "mode-notice"),
     ("context.commands", "commands"),
+    ("context.skills", "skills"),
+    ("context.memory", "markdown-memory"),
+    ("context.lsp", "lsp"),
+    ("context.mode", "mode-notice"),
     ("policy.permissions", "permissions"),
+    ("policy.hooks", "hooks"),
     ("policy.reviewer", "reviewer"),
     ("tool.shell", "shell"),
     ("tool.read", "read"),
@@ -41,6 +45,8 @@ pub const ROWS: &[(&str, &str)] = &[
     ("tool.apply_patch", "apply_patch"),
     ("tool.job", "job"),
     ("tool.history", "history"),
+    ("tool.web", "web"),
+    ("tool.mcp", "mcp"),
     ("tool.ask_user", "ask_user"),
     ("tool.exit_plan", "exit_plan"),
     ("tool.tool_search", "tool_search"),
@@ -50,6 +56,7 @@ pub const ROWS: &[(&str, &str)] = &[
 /// Whether a default row is in use unless its `enabled` says otherwise.
 pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
     match id {
+        "tool.mcp" | "tool.tool_search" | "tool.tool_call" if !wiring.setup.mcp_servers.is_empty() => true,
         "policy.reviewer" | "observer.otel" => false,
         "checkpoints" if wiring.embedded => false,
         _ if wiring.embedded
@@ -59,7 +66,7 @@ pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
             ROWS.iter().all(|(built_in, _)| *built_in != id)
         }
         "checkpoints" => wiring.isolation.get() != Some(&hames_kernel::parts::Isolation::Remote),
-        "context.instructions" => !wiring.setup.bare,
+        "context.instructions" | "context.skills" | "context.memory" | "context.lsp" => !wiring.setup.bare,
         "tool.ask_user" | "tool.exit_plan" => !wiring.setup.headless,
         _ => true,
     }
@@ -83,7 +90,7 @@ pub fn exposure(id: &str, mode: Mode, model: Option<&ModelProfile>) -> Exposure 
         "edit" if patches => Deferred,
         "apply_patch" if !patches => Deferred,
         "exit_plan" if mode != Mode::Plan => Deferred,
-        "job" | "history" => Deferred,
+        "job" | "history" | "web" | "context.lsp" | "context.memory" => Deferred,
         _ => Direct,
     }
 }
@@ -105,7 +112,13 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("provider", plain(|_| Part::Compactor(Arc::new(ProviderSide))))
         .with("prompt", |row, _| Ok(Part::Context(Arc::new(row.settings::<SystemPrompt>()?))))
         .with("environment", plain(|_| Part::Context(Arc::new(Environment))))
-        .with("instructions", plain(|_| Part::Context(Arc::new(Instructions))))
+        .with("instructions", factories::skills::instructions)
+        .with("skills", factories::skills::build)
+        .with("markdown-memory", factories::memory::build)
+        .with("lsp", factories::lsp::build)
+        .with("hooks", factories::hooks::build)
+        .with("web", factories::web::build)
+        .with("mcp", factories::mcp::build)
         .with("commands", plain(|_| Part::Context(Arc::new(Commands))))
         .with("mode-notice", plain(|wiring| Part::Context(Arc::new(wiring.mode.clone()))))
         .with("permissions", plain(|wiring| Part::Policy(Arc::new(wiring.permissions()))))
