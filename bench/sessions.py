@@ -175,7 +175,7 @@ async def measure(host: Host, pid: int, count: int, steps: int, think: float) ->
     for name, delay in ((f"model takes {think:g} s", think), ("instant model", 0)):
         host.latencies.clear()
         began, cpu = time.monotonic(), cpu_seconds(pid)
-        await asyncio.gather(*(host.turn(each, steps, delay) for each in sessions))
+        await asyncio.gather(*(host.turn(one, steps, delay) for one in sessions))
         seconds, done = time.monotonic() - began, len(host.latencies)
         cuts = quantiles(host.latencies, n=100)
         print(
@@ -183,9 +183,10 @@ async def measure(host: Host, pid: int, count: int, steps: int, think: float) ->
             f"{(cpu_seconds(pid) - cpu) / done * 1000:.2f} ms of the server's CPU a step"
         )
     peak = memory_mb(pid, "VmHWM")
+    each = (peak - empty) / count
     print(
         f"memory: {empty:.0f} MB empty; a session adds {inside:.2f} MB inside its first call; "
-        f"the peak is {peak:.0f} MB, or {peak / count:.2f} MB a session"
+        f"at the peak of {peak:.0f} MB it adds {each:.2f} MB"
     )
 
     for session in sessions:
@@ -194,7 +195,7 @@ async def measure(host: Host, pid: int, count: int, steps: int, think: float) ->
         raise RuntimeError("a call was lost or repeated")
     events = sum(map(len, host.hashes.values()))
     print(f"{events} events and {len(host.keys)} calls, each once and in order")
-    return (peak - empty) / count < 1
+    return each < 1
 
 
 async def run(options: argparse.Namespace, port: int, root: str) -> bool:
@@ -202,7 +203,7 @@ async def run(options: argparse.Namespace, port: int, root: str) -> bool:
         *(options.binary.resolve(), "serve", "--stdio", "--model", "bench"),
         *("--base-url", f"http://127.0.0.1:{port}/v1"),
         cwd=root,
-        env={"HAMES_HOME": f"{root}/home"},
+        env={"HOME": root, "HAMES_HOME": f"{root}/home"},
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         limit=1 << 26,

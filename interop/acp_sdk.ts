@@ -14,7 +14,10 @@ let permit: (request: acp.RequestPermissionRequest) => Promise<acp.RequestPermis
 
 async function editor<T>(work: (context: acp.ClientContext) => Promise<T>): Promise<T> {
   const child = spawn(process.argv[2] ?? "", ["acp"], { stdio: ["pipe", "pipe", "inherit"] });
-  const stream = acp.ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout) as ReadableStream<Uint8Array>);
+  const stream = acp.ndJsonStream(
+    Writable.toWeb(child.stdin),
+    Readable.toWeb(child.stdout) as ReadableStream<Uint8Array>,
+  );
   const result = await acp
     .client({ name: "interop" })
     .onNotification(client.session.update, ({ params }) => void updates.push(params.update))
@@ -34,11 +37,15 @@ async function editor<T>(work: (context: acp.ClientContext) => Promise<T>): Prom
 }
 
 function text(kind: "agent_message_chunk" | "user_message_chunk"): string {
-  return updates.map((update) => (update.sessionUpdate === kind && update.content.type === "text" ? update.content.text : "")).join("");
+  return updates
+    .map((update) => (update.sessionUpdate === kind && update.content.type === "text" ? update.content.text : ""))
+    .join("");
 }
 
 const sessionId = await editor(async (context) => {
-  const mcpServers: acp.McpServer[] = [{ name: "tickets", command: "/bin/true", args: [], env: [] }];
+  const args = [`${import.meta.dirname}/tickets.py`, "17"];
+  const command = `${import.meta.dirname}/venv/bin/python`;
+  const mcpServers: acp.McpServer[] = [{ name: "tickets", command, args, env: [{ name: "QUEUE", value: "OPS" }] }];
   const { sessionId } = await context.request(agent.session.new, { cwd, mcpServers });
   const call = async (tool: string, input: object) => {
     const prompt: acp.ContentBlock[] = [{ type: "text", text: `call ${tool} ${JSON.stringify(input)}` }];
@@ -47,10 +54,14 @@ const sessionId = await editor(async (context) => {
   await context.request(agent.session.setMode, { sessionId, modeId: "ask" });
   await context.request(agent.session.setConfigOption, { sessionId, configId: "effort", value: "low" });
 
-  permit = async ({ options }) => ({ outcome: "selected", optionId: options.find(({ kind }) => kind === "allow_once")?.optionId ?? "" });
+  permit = async ({ options }) => ({
+    outcome: "selected",
+    optionId: options.find(({ kind }) => kind === "allow_once")?.optionId ?? "",
+  });
   assert.equal(await call("shell", { command: "echo approved" }), "end_turn");
   assert.match(text("agent_message_chunk"), /result: approved/);
-  assert.ok(updates.some((update) => update.sessionUpdate === "notice" && update.title.includes("tickets")));
+  await call("mcp__tickets__next", {});
+  assert.match(text("agent_message_chunk"), /OPS-17/);
 
   writeFileSync("notes.txt", "one\n");
   await call("edit", { path: "notes.txt", old_string: "one", new_string: "two" });
@@ -60,7 +71,10 @@ const sessionId = await editor(async (context) => {
   assert.match(text("agent_message_chunk"), /answered: blue/);
 
   permit = async () => {
-    const steered = await context.request("_session/steering", { sessionId, prompt: [{ type: "text", text: "say more" }] });
+    const steered = await context.request("_session/steering", {
+      sessionId,
+      prompt: [{ type: "text", text: "say more" }],
+    });
     assert.deepEqual(steered, { outcome: "injected" });
     await context.notify(agent.session.cancel, { sessionId });
     // Never answered, so that the agent has to withdraw its request.
@@ -74,7 +88,10 @@ const sessionId = await editor(async (context) => {
 await editor(async (context) => {
   updates.length = 0;
   const { sessions } = await context.request(agent.session.list, { cwd });
-  assert.deepEqual(sessions.map((session) => session.sessionId), [sessionId]);
+  assert.deepEqual(
+    sessions.map((session) => session.sessionId),
+    [sessionId],
+  );
   const { modes } = await context.request(agent.session.load, { sessionId, cwd, mcpServers: [] });
   assert.equal(modes?.currentModeId, "ask");
   assert.match(text("user_message_chunk"), /echo approved/);

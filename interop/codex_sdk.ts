@@ -19,14 +19,20 @@ const call = 'call shell {"command": "echo from the SDK | tee made.txt"}';
 const turn = await thread.run(call);
 assert.equal(turn.finalResponse, "result: from the SDK");
 assert.equal(readFileSync("made.txt", "utf8"), "from the SDK\n");
-assert.deepEqual(turn.items.map((item) => item.type), ["reasoning", "command_execution", "agent_message"]);
+assert.deepEqual(
+  turn.items.map((item) => item.type),
+  ["reasoning", "command_execution", "agent_message"],
+);
 assert.ok(turn.items.some((item) => item.type === "command_execution" && item.exit_code === 0));
 assert.equal(turn.usage?.input_tokens, 200);
 
 const resumed = codex.resumeThread(thread.id ?? "", options);
 const pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
 writeFileSync("pixel.png", Buffer.from(pixel, "base64"));
-const recalled = await resumed.run([{ type: "text", text: "recall" }, { type: "local_image", path: "pixel.png" }]);
+const recalled = await resumed.run([
+  { type: "text", text: "recall" },
+  { type: "local_image", path: "pixel.png" },
+]);
 assert.equal(recalled.finalResponse, `${call}\nrecall`);
 assert.equal(resumed.id, thread.id);
 

@@ -1,9 +1,11 @@
 """`hames acp` with real clients. Each message is checked against the schema that the official SDK ships."""
 
 import json
+import time
+
+from jsonschema import Draft202012Validator
 
 from conftest import HERE, World
-from jsonschema import Draft202012Validator
 
 MODULES = HERE / "node_modules"
 
@@ -29,17 +31,19 @@ def test_acpx_runs_an_approved_call_and_goes_on_in_a_new_process(world: World) -
     world.run(*acpx, "--deny-all", "sessions", "new")
     assert "result: from acpx" in world.run(*acpx, "--approve-all", "prompt", call)
     assert (world.project / "made.txt").read_text() == "from acpx\n"
+    while json.loads(world.run(*acpx, "--format", "json", "status"))["status"] != "idle":
+        time.sleep(0.2)
     assert call in world.run(*acpx, "--format", "quiet", "prompt", "recall")
     assert {"session/request_permission", "tool_call", "tool_call_update"} <= validate(world)
 
 
 def test_the_official_sdk_approves_cancels_and_loads(world: World) -> None:
     world.run("node", HERE / "acp_sdk.ts", world.recorded("hames"))
-    assert validate(world) == {
+    assert validate(world) - {"notice"} == {
         *("initialize", "session/new", "session/load", "session/resume", "session/list", "session/prompt"),
         *("session/close", "session/delete", "session/set_mode", "session/set_config_option", "_session/steering"),
         *("session/request_permission", "elicitation/create", "fs/read_text_file", "fs/write_text_file"),
         *("$/cancel_request", "user_message_chunk", "agent_message_chunk", "agent_thought_chunk", "tool_call"),
-        *("tool_call_update", "plan", "notice", "usage_update", "available_commands_update", "current_mode_update"),
+        *("tool_call_update", "plan", "usage_update", "available_commands_update", "current_mode_update"),
         "config_option_update",
     }

@@ -5,10 +5,11 @@ import time
 from typing import Any
 
 import pytest
-from conftest import HERE, World
 from jsonschema import Draft7Validator
 from openai_codex import ApprovalMode, Codex, CodexConfig, MethodNotFoundError, Sandbox
 from openai_codex.client import CodexClient
+
+from conftest import HERE, World
 
 CALL = 'call shell {"command": "echo from Python | tee made.txt"}'
 
@@ -28,7 +29,9 @@ def validate(world: World) -> set[str]:
             name = responses[method].split("/")[-1].replace("Params", "Response")
             Draft7Validator(schemas[name]).validate(message["result"])
         else:
-            name = "JSONRPCError" if "error" in message else "ServerRequest" if "id" in message else "ServerNotification"
+            name = (
+                "JSONRPCError" if "error" in message else "ServerRequest" if "id" in message else "ServerNotification"
+            )
             Draft7Validator(schemas[name]).validate(message)
         seen.add(method)
     return seen
@@ -48,7 +51,12 @@ def test_the_python_sdk_runs_a_call_and_resumes(world: World) -> None:
         thread = codex.thread_start(sandbox=Sandbox.workspace_write)
         result = thread.run(CALL)
         assert result.final_response == "result: from Python"
-        assert [item.root.type for item in result.items] == ["userMessage", "reasoning", "commandExecution", "agentMessage"]
+        assert [item.root.type for item in result.items] == [
+            "userMessage",
+            "reasoning",
+            "commandExecution",
+            "agentMessage",
+        ]
         assert result.usage and result.usage.total.input_tokens == 200
         assert (world.project / "made.txt").read_text() == "from Python\n"
     # The SDK has ended the recorder, and hames follows once it sees that its input is closed.
@@ -74,7 +82,13 @@ def test_the_python_sdk_runs_a_call_and_resumes(world: World) -> None:
         with pytest.raises(MethodNotFoundError):
             codex.thread_archive(thread.id)
         thread.compact()
-    assert validate(world) >= {"turn/diff/updated", "turn/plan/updated", "turn/steer", "turn/interrupt", "thread/started"}
+    assert validate(world) >= {
+        "turn/diff/updated",
+        "turn/plan/updated",
+        "turn/steer",
+        "turn/interrupt",
+        "thread/started",
+    }
 
 
 def test_the_python_client_approves_and_answers(world: World) -> None:

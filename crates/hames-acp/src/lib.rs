@@ -5,6 +5,7 @@
 mod asking;
 mod options;
 mod prompt;
+mod servers;
 mod sessions;
 mod turns;
 mod updates;
@@ -103,6 +104,7 @@ impl Agent {
             "agentInfo": {"name": "hames", "version": env!("CARGO_PKG_VERSION")},
             "agentCapabilities": {
                 "loadSession": true,
+                "mcpCapabilities": {"http": true, "sse": true},
                 "promptCapabilities": {"image": true, "embeddedContext": true},
                 "sessionCapabilities": {"list": {}, "resume": {}, "close": {}, "delete": {}, "additionalDirectories": {}},
             },

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::turns::Prompt;
 use crate::updates::Screen;
-use crate::{Agent, options, prompt};
+use crate::{Agent, options, prompt, servers};
 
 const PAGE: u32 = 100;
 
@@ -37,6 +37,7 @@ impl Agent {
         let folder = absolute("cwd", field(params, "cwd")?)?;
         let buffers = self.can("/fs/readTextFile") || self.can("/fs/writeTextFile");
         let mut setup = Setup { folder, buffers, ..self.setup.clone() };
+        setup.mcp_servers.extend(servers::read(params)?);
         let added = optional::<Vec<PathBuf>>(params, "additionalDirectories")?.unwrap_or_default();
         if !added.is_empty() {
             let flags = setup.settings.iter().rfind(|setting| setting.key == "add_dirs");
@@ -53,7 +54,6 @@ impl Agent {
     /// Responds by itself, as a replay goes before the response and all else after it.
     pub(crate) async fn open(&mut self, id: &Value, method: &str, params: &Value) -> Result<(), RpcError> {
         let (client, setup) = (self.client.clone(), self.setup_for(params)?);
-        let servers = optional::<Vec<Value>>(params, "mcpServers")?.unwrap_or_default();
         let OpenResponse { session, seq, notices, .. } = match method {
             "session/new" => client.call(CreateParams { setup: setup.clone() }).await?,
             _ => {
@@ -71,13 +71,6 @@ impl Agent {
             stop: Stop::End,
             held: notices,
         };
-        if !servers.is_empty() {
-            let names: Vec<_> = servers.iter().filter_map(|server| server["name"].as_str()).collect();
-            open.held.push(format!(
-                "hames has no MCP client, so these servers are not used: {}",
-                names.join(", ")
-            ));
-        }
         // A prompt of an earlier opening gets its answer from the events that follow those seen so far.
         let earlier = self.sessions.get(&session).filter(|earlier| !earlier.prompts.is_empty());
         let until = earlier.map_or(open.status.seq, |earlier| earlier.follower.seq);

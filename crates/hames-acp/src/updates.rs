@@ -106,8 +106,9 @@ pub fn described(call: &CallView) -> Value {
     let kind = match &*call.tool {
         "read" => "read",
         "write" | "edit" | "apply_patch" => "edit",
-        "grep" | "glob" | "history" | "tool_search" => "search",
+        "grep" | "glob" | "history" | "lsp" | "tool_search" => "search",
         "shell" | "job" => "execute",
+        "web_fetch" | "web_search" => "fetch",
         "todo" => "think",
         "exit_plan" => "switch_mode",
         _ => "other",

@@ -6,16 +6,17 @@ use std::path::PathBuf;
 use hames_protocol::foreign::{field, invalid};
 use hames_protocol::methods::{Mode, Setting, Setup};
 use hames_protocol::{Effort, Fragment, RpcError};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 /// The provider under which a model has the name that hames gives it.
 pub(crate) const OWN_PROVIDER: &str = "hames";
 /// The label that keeps the policy under which a thread's client was asked at its start.
 const ASKS_LABEL: &str = "approvals";
+const WEB: &str = "parts.tool.web.enabled";
 const READ_ONLY: &str = "The sandbox is read-only: you can read files and run commands, but change nothing.";
 
-/// Keys that can be honoured at one value, which is what hames does anyway.
-const AS_IT_IS: &[(&str, &str)] = &[
+/// Keys that can be honoured at one value only.
+const ONE_VALUE: &[(&str, &str)] = &[
     ("analytics.enabled", "false"),
     ("check_for_update_on_startup", "false"),
     ("features.apps", "false"),
@@ -56,6 +57,7 @@ pub struct Choices {
     pub(crate) reviews: bool,
     system: Option<String>,
     developer: Option<String>,
+    servers: Map<String, Value>,
     /// Keys of hames's own.
     own: BTreeMap<String, Value>,
 }
@@ -94,6 +96,12 @@ impl Choices {
                 own(format!("providers.{name}.{part}"), value.clone());
                 self.own.entry(format!("providers.{name}.api")).or_insert("responses".into());
             }
+            (["mcp_servers", name, path @ ..], _) => self.set_server(name, path, value).ok_or_else(|| {
+                let known = "command, args, env, cwd, url, http_headers and required";
+                invalid(format!("hames cannot honour the setting `{key}`; a server has {known}"))
+            })?,
+            (["web_search"], Value::String(mode)) if mode == "disabled" => own(WEB.into(), false.into()),
+            (["features", "web_search_request"], Value::Bool(false)) => own(WEB.into(), false.into()),
             (["openai_base_url"], _) => own("providers.openai.base_url".into(), value.clone()),
             (["model_context_window"], _) => own("context_window".into(), value.clone()),
             (["features", "shell_tool"], Value::Bool(false)) => {
@@ -149,7 +157,7 @@ impl Choices {
             // The sandbox has temporary folders of its own, so the machine's are never writable.
             (["sandbox_workspace_write", "exclude_slash_tmp" | "exclude_tmpdir_env_var"], Value::Bool(_)) => {
             }
-            _ => match AS_IT_IS.iter().find(|(known, _)| *known == key) {
+            _ => match ONE_VALUE.iter().find(|(known, _)| *known == key) {
                 Some((_, only)) if serde_json::from_str::<Value>(only).is_ok_and(|only| only == *value) => {}
                 Some((_, only)) => {
                     return Err(invalid(format!(
@@ -162,6 +170,20 @@ impl Choices {
             },
         }
         Ok(())
+    }
+
+    fn set_server(&mut self, name: &str, path: &[&str], value: &Value) -> Option<()> {
+        let server = self.servers.entry(name).or_insert(json!({}));
+        match path {
+            [key @ ("command" | "args" | "cwd" | "required")] => server[key] = value.clone(),
+            ["url"] => (server["type"], server["url"]) = ("http".into(), value.clone()),
+            ["env", variable] => server["env"][variable] = value.clone(),
+            ["http_headers", header] => server["headers"][header] = value.clone(),
+            ["env" | "http_headers"] if *value == json!({}) => {}
+            ["enabled"] if *value == true => {}
+            _ => return None,
+        }
+        Some(())
     }
 
     /// A thread that is opened again without a policy asks its client only if it began so.
@@ -241,6 +263,7 @@ impl Choices {
         setup.headless |= reviews || self.asks == Some(Asks::Never);
         let policy = if self.asks == Some(Asks::Untrusted) { "untrusted" } else { "on-request" };
         setup.labels.extend((!setup.headless).then(|| (ASKS_LABEL.into(), policy.into())));
+        setup.mcp_servers.extend(self.servers.clone());
         setup.system = self.system.clone();
         setup.confined = writes;
         Ok(setup)

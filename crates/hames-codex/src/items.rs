@@ -25,6 +25,8 @@ pub fn call(call: &CallView, end: Option<(&CallResult, u64)>) -> Option<Value> {
         Some(_) => "failed",
     };
     let (id, edits) = (id(call.id), call.edits());
+    let served = call.tool.strip_prefix("mcp__").and_then(|name| name.split_once("__"));
+    let (server, tool) = served.unwrap_or(("hames", &call.tool));
     let duration = end.zip(call.started).map(|((_, end), start)| end.saturating_sub(start));
     Some(match (&*call.tool, call.command()) {
         ("todo", _) => return None,
@@ -38,8 +40,8 @@ pub fn call(call: &CallView, end: Option<(&CallResult, u64)>) -> Option<Value> {
         }
         // Of Codex's items, only this one fits any tool and exists in both interfaces.
         _ => json!({
-            "type": "mcpToolCall", "id": id, "status": status.replace("declined", "failed"), "server": "hames",
-            "tool": call.tool, "arguments": call.arguments, "durationMs": duration,
+            "type": "mcpToolCall", "id": id, "status": status.replace("declined", "failed"), "server": server,
+            "tool": tool, "arguments": call.arguments, "durationMs": duration,
             "result": text.as_ref().filter(|_| status == "completed").map(|text| json!({"content": [{"type": "text", "text": text}]})),
             "error": text.as_ref().filter(|_| status != "completed").map(|text| json!({"message": text})),
         }),

@@ -49,21 +49,32 @@ pub(crate) async fn judge(
         return Ok(Verdict::Refuse(format!("Denied by the user. {reason}").trim_end().into()));
     }
     let granted = turn.session.read(|state| granted(parts, state));
-    let request = PolicyRequest {
-        tool: &plan.name,
-        arguments: &plan.arguments,
-        effects,
-        caller: open.caller,
-        granted: &granted,
-    };
-    let mut question = effects.question.clone().map(Question::for_a_person);
-    for (name, policy) in &parts.policies {
+    let request = PolicyRequest { effects, ..plan.request(id, &granted) };
+    let is_whole = *effects == plan.effects;
+    let screenings = if is_whole { &plan.screenings[..] } else { &[] };
+    if let Some(reason) = screenings.iter().find_map(|(_, screening)| screening.denial.as_ref()) {
+        return Ok(Verdict::Refuse(format!("Denied: {reason}")));
+    }
+    let found = screenings.iter().find_map(|(_, screening)| screening.question.as_ref());
+    let asks = effects.question.clone().into_iter().chain(found.map(|reason| parts.secrets.mask(reason)));
+    let mut question = asks.map(Question::for_a_person).reduce(Question::and);
+    // A change of arguments lifts no rule against the call as it was made.
+    let original = plan.original.as_ref().filter(|_| is_whole).map(|made| made.request(id, &granted));
+    let requests = [(Some(&request), false), (original.as_ref(), true)];
+    let checks = requests.into_iter().flat_map(|(request, is_original)| {
+        parts.policies.iter().filter_map(move |policy| Some((policy, request?, is_original)))
+    });
+    for ((name, policy), request, is_original) in checks.collect::<Vec<_>>() {
         match turn
-            .unless_halted(guarded(policy.check(&request)))
+            .unless_halted(guarded(policy.check(request)))
             .await?
             .unwrap_or_else(|| Err("it panicked".into()))
         {
             Ok(Decision::Allow) => {}
+            Ok(Decision::Ask(further))
+                if is_original
+                    && (!further.needs_person
+                        || question.as_ref().is_some_and(|first| first.needs_person)) => {}
             Ok(Decision::Ask(further)) => {
                 question = Some(question.map_or(further.clone(), |first| first.and(further)))
             }
@@ -87,6 +98,22 @@ pub(crate) async fn judge(
     if asked.is_some() && open.answer.as_ref().is_some_and(is_ours) {
         return Ok(Verdict::Run { allowed_by: Actor::User.as_str().into() });
     }
+    let may_approve = !question.needs_person && effects.grants.is_empty() && effects.network.is_empty();
+    let mut approver =
+        screenings.iter().find(|(_, found)| found.approves && may_approve).map(|(name, _)| name);
+    let is_open = asked.is_none() && approver.is_none();
+    for (name, policy) in parts.policies.iter().filter(|_| is_open) {
+        let Some(found) = turn.unless_halted(guarded(policy.screen_question(&request, turn))).await? else {
+            return Ok(Verdict::Refuse(format!("Denied, because {name} could not judge the call")));
+        };
+        if let Some(reason) = found.denial {
+            return Ok(Verdict::Refuse(format!("Denied: {reason}")));
+        }
+        approver = approver.or((found.approves && may_approve).then_some(name));
+    }
+    if let Some(name) = approver {
+        return Ok(Verdict::Run { allowed_by: name.clone() });
+    }
     for (name, policy) in parts.policies.iter().filter(|_| asked.is_none() && !question.needs_person) {
         if turn.unless_halted(guarded(policy.review(&request, &question, turn))).await? == Some(true) {
             return Ok(Verdict::Run { allowed_by: name.clone() });
@@ -100,6 +127,7 @@ pub(crate) async fn judge(
         return Ok(Verdict::Refuse(format!("{NOBODY_THERE}: {reason}{remedy}")));
     }
     if asked.is_none() || open.answer.is_some() {
+        reason.extend(plan.change(turn).map(|change| format!(" {change}")));
         if effects.repeats {
             reason +=
                 " This command was stopped by the sandbox before, and may have done part of its work then.";

@@ -338,9 +338,20 @@ impl CallContext {
             // Providers refuse a blank result.
             text = "(no output)".into();
         }
-        if let Some(Plan { name: tool, arguments, effects, .. }) = ran {
+        if let Some(Plan { name: tool, arguments, effects, caller, screenings, .. }) = ran {
+            for note in screenings.iter().flat_map(|(_, screening)| &screening.notes) {
+                text = format!("{text}\n\n{}", self.turn.masked(note.clone()).to_text());
+            }
             for context in &self.turn.session.parts.contexts {
-                let finished = Finished { tool, arguments, effects, status, text: &text };
+                let finished = Finished {
+                    turn: &self.turn,
+                    caller: *caller,
+                    tool,
+                    arguments,
+                    effects,
+                    status,
+                    text: &text,
+                };
                 let more = self.turn.unless_halted(guarded(context.with_result(&finished, self))).await;
                 for fragment in more.into_iter().flatten().flatten() {
                     text = format!("{text}\n\n{}", self.turn.masked(fragment).to_text());

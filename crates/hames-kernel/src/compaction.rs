@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hames_protocol::{Actor, Content, ContextAdded, Fragment, HistoryCompacted, Item};
 
 use crate::journal::{entries, failed};
-use crate::parts::{CompactRequest, StoreError};
+use crate::parts::{CompactRequest, Moment, StoreError};
 use crate::{Halt, Session, State, Turn, context};
 
 pub(crate) async fn compact(turn: &Turn, cause: &str, focus: &str) -> Result<(), Halt> {
@@ -13,11 +13,13 @@ pub(crate) async fn compact(turn: &Turn, cause: &str, focus: &str) -> Result<(),
     let compactor = session.parts.compactor.as_ref().ok_or_else(|| {
         Halt::Failed("`parts.compactor` is disabled, so the conversation cannot be shortened".into())
     })?;
+    turn.reach(Moment::Compacting).await?;
     let (history, prompt) =
         session.read(|state| (state.history.clone(), state.prompt.clone().unwrap_or_default()));
     let items = compactor
         .compact(turn, &CompactRequest { history: &history, focus, room: turn.fill().room() })
         .await?;
+    turn.reach(Moment::Compacted).await?;
     let fragments = context::render(session, &prompt).await?;
     turn.check()?;
     Ok(replace(session, cause, &history, fragments, items).await?)

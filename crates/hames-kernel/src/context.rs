@@ -1,16 +1,17 @@
 //! Brings the model's standing context up to date, only ever by appending.
 
-use hames_protocol::{Actor, ContextAdded, Fragment, Payload, Prompt, Values};
+use hames_protocol::{Actor, Content, ContextAdded, Fragment, Item, Payload, Prompt, Values};
 
 use crate::journal::entries;
-use crate::parts::{ContextRequest, Parts};
-use crate::{Halt, Session, budget};
+use crate::parts::{ContextRequest, Parts, Wanted};
+use crate::{Halt, Session, State, budget};
 
 const WITHDRAWN: &str = "This context no longer applies.";
 
 /// Logs a changed budget, the prompt if there is none yet, and each fragment that is new or changed.
 pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
     let parts = &session.parts;
+    parts.tools.wait(Wanted::Required).await.map_err(Halt::Failed)?;
     let (prompt, current) = session.read(|state| (state.prompt.clone(), state.fragments.clone()));
     let caps = session.read(|state| Some(budget::caps(session, state)).filter(|caps| *caps != state.budget));
     let mut payloads = Vec::from_iter(caps.map(Payload::from));
@@ -36,9 +37,22 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
             fragments.push(Fragment::new(name, WITHDRAWN));
         }
     }
-    fragments.retain(|fragment| !current.contains(fragment));
+    let is_shown = |fragment: &Fragment| {
+        current.iter().all(|other| other.name != fragment.name)
+            && session.read(|state| came_with_a_result(state, fragment))
+    };
+    fragments.retain(|fragment| !current.contains(fragment) && !is_shown(fragment));
     payloads.extend(fragments.into_iter().map(|fragment| ContextAdded { fragment, wakes: false }.into()));
     Ok(session.journal.log_with(|_| entries(Actor::Kernel, payloads)).await?)
+}
+
+/// As nested instructions do, which then stand, so that a compaction keeps them.
+fn came_with_a_result(state: &State, fragment: &Fragment) -> bool {
+    let text = Content::Fragment(fragment.clone()).to_text().to_string();
+    let holds = |piece: &Content| matches!(piece, Content::Text { text: whole } if whole.contains(&text));
+    state.history.iter().any(|item| {
+        matches!(&**item, Item::Step { results, .. } if results.iter().flatten().flat_map(|result| &result.content).any(holds))
+    })
 }
 
 /// All the fragments that hold now.
@@ -60,11 +74,10 @@ pub(crate) async fn render(session: &Session, prompt: &Prompt) -> Result<Vec<Fra
 
 /// The listed tools never change, so a tool that arrives or leaves later is announced in a message.
 fn changed_tools(parts: &Parts, prompt: &Prompt) -> Option<Fragment> {
-    let enabled = |name: &str| parts.tools.all().any(|spec| spec.name == name);
     let gone = prompt
         .tools
         .iter()
-        .filter(|spec| !enabled(&spec.name))
+        .filter(|spec| !parts.tools.may_have(&spec.name))
         .map(|spec| format!("{} is no longer available.", spec.name));
     let new = parts.tools.listed().into_iter().filter(|spec| !prompt.tools.contains(spec)).map(|spec| {
         let way = if prompt.tools.iter().any(|spec| spec.name == "tool_call") {
@@ -75,5 +88,5 @@ fn changed_tools(parts: &Parts, prompt: &Prompt) -> Option<Fragment> {
         format!("{} is available {way}. {}\nArguments: {}", spec.name, spec.description, spec.parameters)
     });
     let lines: Vec<_> = gone.chain(new).collect();
-    (!lines.is_empty()).then(|| Fragment::new("tools", lines.join("\n")))
+    (!lines.is_empty()).then(|| Fragment::new("tools", parts.secrets.mask(lines.join("\n"))))
 }

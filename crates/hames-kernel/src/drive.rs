@@ -5,6 +5,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::journal::entries;
+use crate::parts::Moment;
 use crate::{Cause, Halt, State, Turn, TurnState, context, repair};
 
 /// Runs the driver to the turn's end, and logs that end.
@@ -45,11 +46,26 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     end
 }
 
+impl Turn {
+    /// Ends the turn as a cap would.
+    pub fn stop(&self, reason: &str) {
+        self.halt(Halt::Limit(reason.into()));
+    }
+
+    pub(crate) async fn reach(&self, moment: Moment) -> Result<(), Halt> {
+        for context in &self.session.parts.contexts {
+            self.unless_halted(context.at(moment, self)).await?;
+        }
+        Ok(())
+    }
+}
+
 async fn run_driver(turn: Turn) -> Result<String, Halt> {
     let session = &turn.session;
     if let Some(command) = turn.state().options.run {
         return turn.run_for_the_person(&command).await;
     }
+    turn.reach(Moment::Start).await?;
     context::refresh(session).await?;
     if let Some(focus) = turn.state().options.compact {
         return turn.compact("the user asked for it", &focus).await.map(|()| String::new());

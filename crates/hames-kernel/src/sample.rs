@@ -29,6 +29,8 @@ struct Attempt {
     reservation: Reservation,
     /// The bytes of the reply so far; `None` while it is not known that the provider is working on it.
     streamed: Option<usize>,
+    /// Clients get its deltas. Those of a request that runs beside another would mix with that one's.
+    is_shown: bool,
 }
 
 pub(crate) async fn run(
@@ -115,7 +117,14 @@ async fn begin(
     });
     let reservation = budget::reserve(turn, profile, input, settings.max_output).await?;
     let settings = RequestSettings { max_output: reservation.max_output, ..settings.clone() };
-    let mut attempt = Attempt { number: 0, request: Request::default(), input, reservation, streamed: None };
+    let mut attempt = Attempt {
+        number: 0,
+        request: Request::default(),
+        input,
+        reservation,
+        streamed: None,
+        is_shown: aside.as_ref().is_none_or(|aside| aside.role == "summary"),
+    };
     let main = session.model();
     let started = |state: &State| {
         let (request, own) = request::derive(state, &settings, aside.as_ref());
@@ -176,7 +185,9 @@ impl Attempt {
                 ModelEvent::Delta(delta) => {
                     let (Delta::Text(text) | Delta::Reasoning(text) | Delta::Arguments(text)) = &delta;
                     *self.streamed.get_or_insert(0) += text.len();
-                    session.journal.delta(delta);
+                    if self.is_shown {
+                        session.journal.delta(delta);
+                    }
                     limit = (patience.idle, "idle_timeout");
                 }
                 ModelEvent::Notice(text) => session.notify(text).await,

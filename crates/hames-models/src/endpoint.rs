@@ -168,20 +168,21 @@ impl Endpoint {
     }
 }
 
-/// Posts JSON to an address, by way of the proxies in `variables`.
+/// Posts JSON to an address, by way of the proxies in `variables`, and returns the answer.
 pub async fn post(
     address: &str,
     headers: &Variables,
     body: Vec<u8>,
     variables: &Variables,
-) -> Result<(), String> {
+) -> Result<Vec<u8>, String> {
     let headers =
         headers.iter().map(|(name, value)| name.parse().ok().zip(value.parse().ok())).collect::<Option<_>>();
     let endpoint =
         Endpoint::new(address, headers.ok_or("a header holds a character that no header may")?, variables)?;
     let response =
         endpoint.send(endpoint.base(), None, Some(body.into())).await.map_err(|error| error.message)?;
-    response.error_for_status().map(drop).map_err(|error| error.without_url().to_string())
+    Ok(read_body(response.error_for_status().map_err(|error| error.without_url().to_string())?, 1 << 20)
+        .await)
 }
 
 /// As much of a body as arrives, up to about `most` bytes.

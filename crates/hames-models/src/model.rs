@@ -5,7 +5,7 @@ use hames_kernel::parts::{Model, ModelError, ModelErrorKind, ModelEvent, Patienc
 use hames_protocol::ModelProfile;
 use reqwest::StatusCode;
 
-use crate::codecs::{Api, Dialect, Framing, parse_text_calls};
+use crate::codecs::{Api, Dialect, Framing, Searching, parse_text_calls};
 use crate::endpoint::{Endpoint, read_body};
 use crate::failure;
 use crate::keys::Credential;
@@ -86,8 +86,9 @@ impl HttpModel {
             }
             return Err(error);
         }
-        let events =
-            decode(response.bytes_stream(), encoded.framing, self.api.decoder(&self.profile), estimate);
+        let decoder = self.api.decoder(&self.profile);
+        let decoder = if request.settings.search { Searching::around(decoder) } else { decoder };
+        let events = decode(response.bytes_stream(), encoded.framing, decoder, estimate);
         Ok(events.and_then(move |event| self.review(event, estimate)).boxed())
     }
 

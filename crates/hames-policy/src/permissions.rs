@@ -67,6 +67,12 @@ pub(crate) fn restriction(call: &PolicyRequest, deny: &[Rule], ask: &[Rule], aut
         .map_or(Decision::Allow, |reason| Decision::Ask(Question::for_a_person(reason)))
 }
 
+/// Whether any of `rules` could be about a call. In doubt, it is.
+pub fn covers(rules: &[Rule], tool: &str, effects: &Effects) -> bool {
+    restriction(&PolicyRequest::new(tool, &serde_json::Value::Null, effects), rules, &[], "")
+        != Decision::Allow
+}
+
 impl Permissions {
     fn decide(&self, call: &PolicyRequest) -> Decision {
         let (mode, effects) = (self.mode.get(), call.effects);

@@ -411,6 +411,9 @@ pub struct RequestSettings {
     /// then stands for all that was sent.
     #[serde(skip_serializing_if = "is_default")]
     pub compact: bool,
+    /// Lets the provider search the web. The reply then ends with its sources, and has one call for each search made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub search: bool,
     /// Asks the provider for a reply that matches this JSON Schema, and for no calls.
     #[serde(skip_serializing_if = "is_default")]
     pub output_schema: Option<Value>,

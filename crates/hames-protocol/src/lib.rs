@@ -2,6 +2,8 @@
 //!
 //! Interfaces depend on this crate alone. It holds data and pure functions, and does no I/O.
 
+#[doc(hidden)]
+pub mod claude;
 mod client;
 mod cost;
 mod event;

@@ -103,7 +103,7 @@ impl Caller {
             ReplyParams p => peer.reply(p),
             FileSearchParams p => server.search_files(p).await,
             StopJobParams p => server.live(&p.session).await?.session.parts().env.kill(p.job).await.map_err(invalid),
-            CommandsParams p => Ok(server.live(&p.session).await?.session.parts().contexts.iter().flat_map(|context| context.commands()).collect()),
+            CommandsParams p => Ok(crate::turns::commands(&server.live(&p.session).await?.session)),
             LoadedParams p => Ok(join_all(server.live(&p.session).await?.session.parts().contexts.iter().map(|context| context.loaded())).await.concat()),
             UntrustedParams p => composer.untrusted(&server.complete(p.setup)).map_err(invalid),
             TrustParams p => composer.trust(&server.complete(p.setup), &p.hashes).map_err(invalid),

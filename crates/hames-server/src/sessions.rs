@@ -35,6 +35,18 @@ pub struct Slot {
     used: Mutex<Instant>,
 }
 
+impl Slot {
+    /// If it has no owner, a `peer` that `claims` it becomes that.
+    fn is_owned_by_another(&self, peer: &Arc<Peer>, claims: bool) -> bool {
+        let mut owner = self.owner.lock();
+        let living = owner.upgrade().filter(|owner| !owner.gone.is_cancelled());
+        if claims && living.is_none() {
+            *owner = Arc::downgrade(peer);
+        }
+        living.is_some_and(|owner| !Arc::ptr_eq(&owner, peer))
+    }
+}
+
 /// A loaded session. While anyone but its slot holds this, it is not unloaded.
 pub struct Live {
     pub session: Arc<Session>,
@@ -55,6 +67,7 @@ impl Live {
             open_calls,
             unfinished,
             notices: notices.clone(),
+            shared: false,
         }
     }
 }
@@ -145,7 +158,8 @@ impl Server {
             let live = slot.live.lock().clone();
             if let Some(live) = live {
                 *slot.used.lock() = Instant::now();
-                return Ok(live.describe(live.session.approvals().await.0));
+                let shared = slot.is_owned_by_another(peer, setup.bound);
+                return Ok(OpenResponse { shared, ..live.describe(live.session.approvals().await.0) });
             }
             // It is not loaded, so this setup takes the place of the one that it had.
             if other.take().is_some() {

@@ -77,6 +77,18 @@ impl Caller {
     }
 }
 
+/// Of two with one name, the later.
+pub fn commands(session: &Session) -> Vec<CommandListing> {
+    let (mut all, mut names) = (
+        Vec::from_iter(session.parts().contexts.iter().flat_map(|context| context.commands())),
+        std::collections::HashSet::new(),
+    );
+    all.reverse();
+    all.retain(|command| names.insert(command.name.clone()));
+    all.reverse();
+    all
+}
+
 async fn expand(session: &Session, name: &str, arguments: &str) -> Result<String, String> {
     // Later parts, such as the user's own commands, take a built-in's name over.
     for context in session.parts().contexts.iter().rev() {
@@ -99,7 +111,12 @@ async fn content(session: &Session, pieces: Vec<InputContent>) -> Result<Vec<Con
                 session.image(&name, bytes).await.map_err(session_error)?
             }
             InputContent::Command { name, arguments } => {
-                Content::text(expand(session, &name, &arguments).await.map_err(invalid)?.trim_end())
+                let text = expand(session, &name, &arguments).await.map_err(invalid)?;
+                // Its text may be a repository's or a server's, and must not pass for the person's own words.
+                let mask = |text: &str| session.parts().secrets.mask(text.trim_end());
+                let typed = serde_json::json!({"text": hames_protocol::Hash::of(mask(&text)), "typed": mask(&format!("/{name} {arguments}"))});
+                session.keep([("command".into(), typed)].into()).await.map_err(session_error)?;
+                Content::text(text.trim_end())
             }
         });
     }

@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 
 use async_trait::async_trait;
-use hames_kernel::parts::{Tool, ToolError, TypedTool};
+use hames_kernel::parts::{Tool, ToolError, TypedTool, Wanted};
 use hames_kernel::{CallContext, Exposure};
 use hames_protocol::{Effects, ToolSpec};
 use schemars::JsonSchema;
@@ -38,7 +38,14 @@ impl TypedTool for ToolSearch {
     }
 
     async fn run(&self, args: Args, call: &CallContext) -> Output {
-        let deferred: Vec<_> = call.tools().specs(Exposure::Deferred).collect();
+        let missing = tokio::select! {
+            waited = call.tools().wait(Wanted::All) => waited.err().map(|why| format!("\n{why}")).unwrap_or_default(),
+            () = call.cancelled() => String::new(),
+        };
+        // A source's tool may have come too late to be listed.
+        let (all, listed) = (call.tools().all(), Vec::from_iter(call.tools().specs(Exposure::Direct)));
+        let shown = all.iter().filter(|tool| tool.exposure != Exposure::CodeOnly).map(|tool| &tool.spec);
+        let deferred: Vec<_> = shown.filter(|spec| listed.iter().all(|own| own.name != spec.name)).collect();
         let describe = |spec: &ToolSpec| {
             format!("## {}\n{}\nArguments: {}\n\n", spec.name, spec.description, spec.parameters)
         };
@@ -46,11 +53,11 @@ impl TypedTool for ToolSearch {
         if found.is_empty() {
             let names: Vec<_> = deferred.iter().take(MAX_NAMES).map(|spec| spec.name.as_str()).collect();
             return said(format!(
-                "No further tool matches; they are: {}. To look for files or text, use the tools you already have.",
+                "No further tool matches; they are: {}. To look for files or text, use the tools you already have.{missing}",
                 names.join(", ")
             ));
         }
-        said(found + "Call one with tool_call, giving its name and arguments.")
+        said(found + "Call one with tool_call, giving its name and arguments." + &missing)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hames_kernel::parts::*;
 use hames_kernel::rules::wildcard;
-use hames_kernel::{State, Toolbox};
+use hames_kernel::{Exposure, State, Toolbox};
 use hames_policy::{KEPT_MODE, Mode};
 use hames_protocol::methods::{Profile, Setup};
 use hames_protocol::{Hash, ModelProfile, Rule, RuleKind};
@@ -41,6 +41,8 @@ pub enum Part {
     Policy(Arc<dyn Policy>),
     /// For a row `tool.<name>`.
     Tool(Arc<dyn Tool>),
+    /// For a row `tool.<name>`: tools that come and go.
+    Tools(Arc<dyn ToolSource>),
     /// For a row `observer.<name>`.
     Observer(Arc<dyn Observer>),
     /// For any row with a dot in its id: contexts, policies, tools and observers that belong together, or none.
@@ -96,6 +98,7 @@ impl Runtime {
         let (mut env, mut model, mut driver, mut compactor, mut checkpoints) = (None, None, None, None, None);
         let (mut tools, mut contexts, mut policies, mut observers) =
             (Toolbox::default(), Vec::new(), Vec::new(), Vec::new());
+        let mut has_source = false;
         for row in rows.iter().filter(|row| {
             row.enabled.unwrap_or_else(|| builtins::is_enabled(&row.id, &wiring)) && row.id != "store"
         }) {
@@ -108,19 +111,29 @@ impl Runtime {
                 let is = |wanted: &str| any || kind == wanted;
                 match part {
                     Part::Env(part) if kind == "env" => env = Some(wiring.admit_env(part)?),
-                    Part::Model(part) if kind == "model" => model = Some(part),
+                    Part::Model(part) if kind == "model" => {
+                        model = Some(wiring.model.get_or_init(|| part).clone())
+                    }
                     Part::Driver(part) if kind == "driver" => driver = Some(part),
                     Part::Compactor(part) if kind == "compactor" => compactor = Some(part),
                     Part::Checkpoints(part) if kind == "checkpoints" => checkpoints = Some(part),
                     Part::Context(part) if is("context.") => contexts.push(part),
                     Part::Policy(part) if is("policy.") => policies.push((row.id.clone(), part)),
                     Part::Observer(part) if is("observer.") => observers.push(part),
+                    Part::Tools(part) if is("tool.") => {
+                        tools.add_source(part);
+                        has_source = true;
+                    }
                     Part::Tool(part) if is("tool.") => {
                         let profile = model.as_ref().map(|model: &Arc<dyn Model>| model.profile());
-                        tools.add(
-                            part,
-                            row.exposure.unwrap_or(builtins::exposure(&row.id, wiring.mode.get(), profile)),
-                        )?;
+                        // Without these two, a source's tools would be out of reach.
+                        let usual = if has_source && matches!(&*row.id, "tool.tool_search" | "tool.tool_call")
+                        {
+                            Exposure::Direct
+                        } else {
+                            builtins::exposure(&row.id, wiring.mode.get(), profile)
+                        };
+                        tools.add(part, row.exposure.unwrap_or(usual))?;
                     }
                     _ => return Err(misfit(row)),
                 }
@@ -138,11 +151,15 @@ impl Runtime {
         }));
         observers.extend(wiring.managed.iter().filter_map(|managed| Handover::of(managed, &wiring)));
         let mut notices = wiring.notices.take();
+        let known = tools.all();
         let is_idle = |rule: &Rule| {
             rule.kind == RuleKind::Tool
+                // A server's tools are not known yet, and a rule may be meant for another project's.
+                && !rule.pattern.starts_with("mcp_")
                 && !rows
                     .iter()
                     .filter_map(|row| row.id.strip_prefix("tool."))
+                    .chain(known.iter().map(|tool| tool.spec.name.as_str()))
                     .chain(setup.tools.iter().map(|tool| tool.name.as_str()))
                     .any(|name| wildcard(&rule.pattern, name))
         };
@@ -150,7 +167,7 @@ impl Runtime {
             wiring
                 .rules
                 .iter()
-                .filter(|written| is_idle(&written.rule))
+                .filter(|written| !written.is_foreign && is_idle(&written.rule))
                 .map(|written| format!("{}: {} names no tool", written.origin, written.rule)),
         );
         let name = model.profile().name();

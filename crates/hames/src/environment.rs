@@ -167,6 +167,7 @@ fn rights(wiring: &Wiring) -> Rights {
             .chain(&setup.config_files)
             .chain(&setup.policy_files)
             .cloned()
+            .chain(wiring.guarded())
             .collect(),
         rules,
         admits: Box::new(move |need| ceilings.iter().all(|ceiling| ceiling.admits(need))),

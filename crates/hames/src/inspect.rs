@@ -23,7 +23,7 @@ pub struct Sandbox {
     pub notices: Vec<String>,
 }
 
-pub fn line(Written { effect, rule, origin }: &Written) -> String {
+pub fn line(Written { effect, rule, origin, .. }: &Written) -> String {
     format!("{:<6}{rule}    {origin}", effect.name())
 }
 

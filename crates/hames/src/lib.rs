@@ -14,6 +14,7 @@ mod compose;
 mod config;
 mod credentials;
 mod environment;
+mod factories;
 mod handover;
 mod inspect;
 mod listing;

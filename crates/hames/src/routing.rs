@@ -7,13 +7,14 @@ use hames_models::{Choice, Providers, Settings as ModelSettings};
 use serde_json::{Value, json};
 
 use crate::config::{Settings, suggestion};
-use crate::{Row, Wiring};
+use crate::{Row, Wiring, builtins};
 
 /// The built-in implementation of the row `model`.
 pub const HTTP: &str = "http";
 
-/// The roles that built-in parts make side requests in, and the one kept for search.
-const ROLES: &[&str] = &[hames_agent::SUMMARY, "search", hames_policy::REVIEW];
+/// The roles that built-in parts make side requests in.
+const ROLES: &[&str] =
+    &[hames_agent::SUMMARY, hames_agent::memory::ROLE, hames_tools::web::SEARCH, hames_policy::REVIEW];
 /// Of the main model's own settings, those that hold for every model, and those that belong to its endpoint.
 pub const SHARED: &[&str] = &["first_token_timeout", "idle_timeout", "retries", "retry_backoff"];
 pub const OF_ENDPOINT: &[&str] = &["api", "headers", "headers_env", "key_command", "key_env", "key_header"];
@@ -68,6 +69,16 @@ pub fn other_choice(name: &str, own: &ModelSettings, wiring: &Wiring) -> Result<
         Some(base_url) => providers.choose_at(base_url, name, only(&[SHARED, OF_ENDPOINT].concat())),
         None => providers.choose(name, only(SHARED)),
     }
+}
+
+/// The model that requests in `role` go to first.
+pub fn for_role(role: &str, wiring: &Wiring) -> Result<Arc<dyn Model>, String> {
+    let Some(name) = wiring.settings.roles.get(role) else {
+        return wiring.model.get().cloned().ok_or_else(|| "there is no model".into());
+    };
+    let own = own_settings(&Row::all(&wiring.table, builtins::ROWS)?)?;
+    let model = other_choice(name, &own, wiring).and_then(|choice| wiring.providers().connect(&choice));
+    model.map_err(|error| format!("roles.{role}: {error}"))
 }
 
 pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Models, String> {

@@ -11,11 +11,11 @@ use hames_kernel::State;
 use hames_kernel::parts::{Env, Isolation, Launcher, Limits};
 use hames_kernel::rules::Rules;
 use hames_policy::{Mode, ModeSwitch, Permissions};
-use hames_protocol::methods::{Profile, Setup, Untrusted};
+use hames_protocol::methods::{Loaded, Profile, Setup, Untrusted};
 use hames_protocol::{ModelProfile, Rule};
 use serde::Deserialize;
 
-use crate::config::{Effect, Managed, Project, Settings, Table, Written};
+use crate::config::{Effect, Foreign, Level, Managed, Project, Settings, Table, Written};
 use crate::{Host, Row, Runtime, builtins, routing};
 
 /// The key under which a session keeps its effort.
@@ -41,6 +41,10 @@ pub struct Wiring<'a> {
     pub(crate) own: Project,
     pub(crate) added_folders: Vec<PathBuf>,
     pub(crate) rules: Vec<Written>,
+    pub(crate) foreign: Vec<Foreign>,
+    /// What became of the rules in those files.
+    pub(crate) foreign_rules: Vec<Loaded>,
+    pub(crate) hooks: OnceCell<Vec<(Level, Arc<hames_bridge::hooks::Hook>)>>,
     pub(crate) managed: Vec<Managed>,
     pub(crate) mode: ModeSwitch,
     pub(crate) logged: Option<&'a ModelProfile>,
@@ -51,6 +55,9 @@ pub struct Wiring<'a> {
     pub(crate) untrusted: RefCell<Vec<Untrusted>>,
     /// Made when it is first needed, by which time the mode is settled.
     pub(crate) agent: OnceCell<Arc<hames_store::identity::Agent>>,
+    /// Known once the row `model` is built.
+    pub(crate) model: OnceCell<Arc<dyn hames_kernel::parts::Model>>,
+    pub(crate) mcp: hames_bridge::mcp::Handle,
     /// Known once the row `env` is built, which comes before those that ask.
     pub(crate) isolation: OnceCell<Isolation>,
 }
@@ -100,7 +107,7 @@ impl<'a> Wiring<'a> {
         }
         let main = routing::own_settings(&rows)?;
         let models = settings.providers.values().chain(settings.models.values()).chain([&main]);
-        let wiring = Self {
+        let mut wiring = Self {
             key_variables: models
                 .clone()
                 .flat_map(|model| model.secret_variables())
@@ -114,12 +121,17 @@ impl<'a> Wiring<'a> {
                 .map(|added| real_folder(&folder.join(added)))
                 .collect::<Result<_, _>>()?,
             rules: table.rules(&root, home.as_deref())?,
+            foreign: Vec::new(),
+            foreign_rules: Vec::new(),
+            hooks: OnceCell::new(),
             mode: ModeSwitch::new(mode),
             logged: resumed.and_then(|(_, logged)| logged),
             notices: notices.into(),
             untrusted: RefCell::default(),
             isolation: OnceCell::new(),
             agent: OnceCell::new(),
+            model: OnceCell::new(),
+            mcp: Default::default(),
             host,
             connections,
             embedded,
@@ -131,6 +143,9 @@ impl<'a> Wiring<'a> {
             own,
             managed,
         };
+        if !embedded && !setup.bare {
+            wiring.read_foreign(&root);
+        }
         Ok((rows, wiring))
     }
 

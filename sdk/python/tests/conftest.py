@@ -21,6 +21,7 @@ def home(monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
     # Not pytest's own folder, whose path can be too long for a socket.
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.chdir(folder)
+        monkeypatch.setenv("HOME", folder)
         monkeypatch.setenv("HAMES_HOME", f"{folder}/home")
         monkeypatch.setenv("HAMES_MODEL", "scripted")
         monkeypatch.setenv("HAMES_BASE_URL", MODEL)

@@ -121,6 +121,23 @@ def test_person_is_asked_once_though_the_server_restarts_meanwhile(server: Serve
     assert asked == [1]
 
 
+def test_follower_without_the_setup_waits_for_the_host_after_a_restart(server: Server) -> None:
+    with Hames(server.address) as page:
+        with Hames(server.address) as host, pytest.raises(errors.ApprovalPending) as pending:
+            host.create(tools=[pay]).run("call pay")
+        [approval] = pending.value.approvals
+        watched = page.session(approval["session"]).watch()
+        next(watched)
+        server.crash_and_restart()
+        with Hames(server.address) as host:
+            later = threading.Timer(
+                0.5, lambda: host.resume(approval["session"], tools=[pay]).answer(approval["call"], True)
+            )
+            later.start()
+            assert next(each["data"].get("answer") for each in watched if each["type"] == "turn.ended") == "paid"
+            later.join()
+
+
 def test_idle_worker_offers_its_tools_again_and_only_to_its_host(server: Server) -> None:
     with Hames(server.address, host="shop") as worker, Hames(server.address, host="other") as stranger:
         worker.register(pay)

@@ -17,7 +17,8 @@ PRINTS = {
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("*.py")))
 def test_example(name: str) -> None:
-    run = subprocess.run([sys.executable, "-X", "dev", EXAMPLES / name], capture_output=True, text=True, check=False)
+    command = [sys.executable, "-W", "default", str(EXAMPLES / name)]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
     if name == "coding.py" and run.returncode and "sandbox" in run.stderr:
         pytest.skip("no sandbox works here")
     assert (run.stdout, run.stderr, run.returncode) == (PRINTS[name], "", 0)

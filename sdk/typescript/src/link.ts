@@ -4,8 +4,10 @@ import type { Connection } from "./connection.js";
 import { ConnectionLost, HamesError, NotFound } from "./errors.js";
 import type { Listener, Method, Peer } from "./peer.js";
 import type { Delta, Event, Methods, Setup, Status } from "./protocol.js";
+import { ignore } from "./support.js";
 
 const ATTEMPTS = 5;
+const POLL_MS = 250;
 
 export class Link {
   constructor(
@@ -28,7 +30,11 @@ export class Link {
   }
 
   listen(after: number): Promise<Listener> {
-    return this.#attempt((peer) => peer.listen(this.session, after), true);
+    return this.#attempt(async (peer) => {
+      // A subscription to a session that is not open would only replay it; this has it opened.
+      if (this.setup) await peer.call("session/status", { session: this.session });
+      return peer.listen(this.session, after);
+    }, true);
   }
 
   async *updates(
@@ -43,8 +49,9 @@ export class Link {
         for (const update of listener.queue.splice(0)) {
           if (signal?.aborted) return;
           if (update instanceof ConnectionLost) {
+            const open = this.setup !== undefined || (await this.#openedByAnother(signal));
             listener = await this.listen(listener.seq);
-            await reconnected?.();
+            if (open) await reconnected?.();
           } else if (update instanceof HamesError) {
             throw update;
           } else {
@@ -56,6 +63,16 @@ export class Link {
       signal?.removeEventListener("abort", wake);
       listener.forget();
     }
+  }
+
+  /** After a restart of the server, a client without the setup must wait for one that has it. */
+  async #openedByAnother(signal?: AbortSignal): Promise<boolean> {
+    const deadline = Date.now() + this.connection.patience * 1000;
+    while (!(await this.status().catch(ignore(NotFound)))) {
+      if (signal?.aborted || Date.now() > deadline) return false;
+      await new Promise((later) => setTimeout(later, POLL_MS));
+    }
+    return true;
   }
 
   async #attempt<T>(act: (peer: Peer) => Promise<T>, repeatable: boolean): Promise<T> {

@@ -44,6 +44,8 @@ export type Setup = {
   trust_project?: boolean;
   /** Load no configuration, rules or instructions from the user's home or the project. */
   bare?: boolean;
+  /** Only `folder` is writable, and not all of the project around it. */
+  confined?: boolean;
   /** Nobody is there to approve, so a call that needs approval is denied. */
   headless?: boolean;
   /** The system prompt, in place of the profile's. It is fixed at the session's first request. */
@@ -52,13 +54,15 @@ export type Setup = {
   fragments?: Array<Fragment>;
   /** The host's own tools. Their calls go to a connection that has sent `tools/register`. */
   tools?: Array<HostTool>;
+  /** MCP servers for this session, by name, each as in the `mcpServers` of a `.mcp.json`. They need no further trust. */
+  mcp_servers?: Record<string, unknown>;
   /** Names the host, so that two which share a server never get each other's calls. */
   host?: string;
   /** How many seconds a call waits, unstarted, for a connection that has its tool; by default, 60. */
   tool_wait?: number | null;
   /** The client is an editor: file tools ask it for unsaved text, and tell it what they write. */
   buffers?: boolean;
-  /** The session is closed when this connection ends, unless `session/detach` came first. */
+  /** The session is closed when this connection ends, unless `session/detach` came first. If nothing has happened in a new one by then, it is deleted. */
   bound?: boolean;
   /** The way in, such as `exec`, by which costs can be grouped. */
   entry?: string;
@@ -118,6 +122,8 @@ export type OpenResponse = {
   unfinished?: TurnOptions | null;
   /** What the person should know before work starts. */
   notices: Array<string>;
+  /** It ends with another connection, so this one only takes part. */
+  shared: boolean;
 };
 
 /** Names a session. Lower-case letters, digits and `-` only, so it is safe as a file name. */
@@ -394,6 +400,26 @@ export type ContextParams = {
   session: SessionId;
   /** All the fragments that hold from now on. */
   fragments: Array<Fragment>;
+};
+
+/** Lists an open session's instructions, skills, hooks, servers and the like. */
+export type LoadedParams = {
+  /** The session. */
+  session: SessionId;
+};
+
+/** One thing that was loaded or skipped. */
+export type Loaded = {
+  /** Such as `instructions`, `skill`, `hook` or `mcp`. */
+  kind: string;
+  /** Its name. */
+  name: string;
+  /** Where it is from. */
+  origin: string;
+  /** How it stands, such as `12 tools` or `when src/** is touched`. If it is skipped: why, and what to do. */
+  note: string;
+  /** It is not in use. */
+  skipped: boolean;
 };
 
 /** Lets a session that was opened as `bound` go on when its connection ends. */
@@ -909,6 +935,8 @@ export type RestoreParams = {
   way: Way;
   /** Leave alone the changes that may be the user's. */
   keep_doubtful?: boolean;
+  /** In an undo or a rewind, put files back even over later changes, and remove what may be an only copy. A redo brings both back. */
+  force?: boolean;
   /** Only say what would happen. */
   preview?: boolean;
   /** Used if the session is not open. */
@@ -934,6 +962,8 @@ export type Way = {
 export type Restoration = {
   /** The turns whose files it is about. */
   turns: Array<number>;
+  /** The session's last turn. */
+  last_turn: number;
   /** Such as `restore a.txt` or `remove b.txt`. */
   steps: Array<string>;
   /** Paths that were changed again since, and cannot be merged. They stay as they are. */
@@ -1237,6 +1267,34 @@ export type SaveParams = {
   values?: Record<string, unknown>;
 };
 
+/** Lists what the project asks for and is not trusted with. */
+export type UntrustedParams = {
+  /** The configuration to go by. */
+  setup?: Setup;
+};
+
+/** Something of a project's that takes effect only once a person has read and trusted it. */
+export type Untrusted = {
+  /** Of its content, so a change needs trust again. */
+  hash: Hash;
+  /** Where it is from. */
+  origin: string;
+  /** What trusting it allows, such as running outside the sandbox. */
+  allows: string;
+  /** Its content. */
+  text: string;
+  /** The project does not ask for it, so an interface need not ask by itself. */
+  optional: boolean;
+};
+
+/** Trusts some of `trust/list`, for sessions that are opened from now on. */
+export type TrustParams = {
+  /** What the person has read. */
+  hashes: Array<Hash>;
+  /** Names the project. */
+  setup?: Setup;
+};
+
 /** Adds up what stored sessions have used. */
 export type CostParams = {
   /** What each row stands for. */
@@ -1518,6 +1576,8 @@ export type RequestSettings = {
   effort?: Effort | null;
   /** Asks the provider to compact the conversation instead of replying. The reply's raw form then stands for all that was sent. */
   compact?: boolean;
+  /** Lets the provider search the web. The reply then ends with its sources, and has one call for each search made. */
+  search?: boolean;
   /** Asks the provider for a reply that matches this JSON Schema, and for no calls. */
   output_schema?: unknown;
 };
@@ -1676,6 +1736,8 @@ export type ToolFinished = {
   content: Array<Content>;
   /** What the call itself cost, such as a search service's fee. */
   fee?: number;
+  /** What it changed in files, as a unified diff of up to 16 KB, for people. The model is not sent it. */
+  diff?: string;
   /** Values that the tool keeps, such as the todo list. */
   values?: Record<string, unknown>;
 };
@@ -1790,6 +1852,7 @@ export interface Methods {
   "session/status": { params: StatusParams; result: Status };
   "session/configure": { params: ConfigureParams; result: null };
   "session/context": { params: ContextParams; result: null };
+  "session/loaded": { params: LoadedParams; result: Array<Loaded> };
   "session/detach": { params: DetachParams; result: null };
   "session/close": { params: CloseParams; result: CloseResponse };
   "session/find": { params: FindParams; result: SessionId };
@@ -1819,6 +1882,8 @@ export interface Methods {
   "providers/login": { params: LoginParams; result: null };
   "config/read": { params: ConfigParams; result: Configuration };
   "config/save": { params: SaveParams; result: null };
+  "trust/list": { params: UntrustedParams; result: Array<Untrusted> };
+  "trust/grant": { params: TrustParams; result: null };
   "cost/report": { params: CostParams; result: CostReport };
   "token/mint": { params: MintParams; result: Token };
   "server/status": { params: ServerStatusParams; result: ServerStatus };

@@ -39,6 +39,7 @@ beforeEach(() => {
   process.chdir(home);
   for (const name in process.env) if (name.startsWith("HAMES_") && name !== "HAMES_BIN") delete process.env[name];
   Object.assign(process.env, {
+    HOME: home,
     HAMES_HOME: `${home}/home`,
     HAMES_MODEL: "scripted",
     HAMES_BASE_URL: modelUrl,

@@ -225,6 +225,10 @@ impl Env for LocalEnv {
         }
     }
 
+    async fn fetch(&self, request: Fetch) -> Result<Fetched, EnvError> {
+        self.pool.network.fetch(request).await
+    }
+
     async fn forward(&self, port: u16) -> Result<u16, EnvError> {
         let Some(protection) = self.protection().filter(|protection| protection.own_loopback) else {
             return Ok(port);

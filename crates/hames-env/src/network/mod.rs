@@ -1,5 +1,6 @@
 //! The only ways between the sandbox and the network. All are served by hames itself, from outside.
 
+mod fetch;
 mod ports;
 mod proxy;
 mod service;

@@ -180,18 +180,22 @@ impl Network {
         server.get_ref().set_nodelay(true).map(|()| server).map_err(unreachable)
     }
 
+    /// Judges `url`, and returns a client that goes where that allows.
+    pub(super) async fn client_for(&self, url: &Url) -> Result<reqwest::Client, Refusal> {
+        let client = match self.route(url).await? {
+            Route::Direct(addresses) => {
+                client(url, None)?.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses)
+            }
+            Route::Upstream(proxy) => client(url, Some(proxy))?,
+        };
+        client.build().map_err(unreachable)
+    }
+
     async fn pass_on(&self, request: Request<Incoming>) -> Result<Response<Body>, Refusal> {
         let url = Url::parse(&request.uri().to_string())
             .map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
-        let client = match self.route(&url).await? {
-            Route::Direct(addresses) => {
-                client(&url, None)?.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses)
-            }
-            Route::Upstream(proxy) => client(&url, Some(proxy))?,
-        };
-        let (head, body) = request.into_parts();
-        let request =
-            client.build().map_err(unreachable)?.request(head.method, url).headers(passed_on(head.headers));
+        let (client, (head, body)) = (self.client_for(&url).await?, request.into_parts());
+        let request = client.request(head.method, url).headers(passed_on(head.headers));
         let mut response = Response::from(request.body(Body::wrap(body)).send().await.map_err(unreachable)?);
         *response.headers_mut() = passed_on(std::mem::take(response.headers_mut()));
         Ok(response)

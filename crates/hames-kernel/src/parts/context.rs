@@ -2,7 +2,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use hames_protocol::methods::{CommandListing, Loaded};
-use hames_protocol::{CallStatus, Content, Effects, Fragment, Values};
+use hames_protocol::{Actor, CallStatus, Content, Effects, Fragment, Values};
 use serde_json::Value;
 
 use crate::{CallContext, Turn};
@@ -19,6 +19,9 @@ pub trait Context: Send + Sync {
     async fn fragments(&self, _request: &ContextRequest<'_>) -> Result<Vec<Fragment>, String> {
         Ok(Vec::new())
     }
+
+    /// Work that is due at `moment`. The fragments are asked for afterwards.
+    async fn at(&self, _moment: Moment, _turn: &Turn) {}
 
     /// Fragments to go with a person's input, which is about to reach the model. An error keeps the input from it.
     async fn with_input(&self, _input: &[Content], _turn: &Turn) -> Result<Vec<Fragment>, String> {
@@ -64,9 +67,25 @@ pub struct ContextRequest<'a> {
     pub values: &'a Values,
 }
 
+/// A point in a turn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Moment {
+    /// It begins, or goes on after a restart.
+    Start,
+    /// The conversation is about to be summarised.
+    Compacting,
+    /// The summary is ready, and about to take its place.
+    Compacted,
+}
+
 /// A call that has run.
 #[non_exhaustive]
 pub struct Finished<'a> {
+    /// Its turn.
+    pub turn: &'a Turn,
+    /// On whose word it was made.
+    pub caller: Actor,
     /// Its tool.
     pub tool: &'a str,
     /// Its arguments.

@@ -75,6 +75,11 @@ pub trait Env: Send + Sync {
         Err(EnvError::Failed("This environment starts no such programs.".into()))
     }
 
+    /// Makes one GET request under the network policy. It follows no redirect.
+    async fn fetch(&self, _request: Fetch) -> Result<Fetched, EnvError> {
+        Err(EnvError::Failed("This environment fetches nothing itself. Use curl in the shell.".into()))
+    }
+
     /// Takes a job's new output, when its shell exits or after `wait`.
     async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError>;
 
@@ -98,6 +103,30 @@ pub trait Env: Send + Sync {
 
     /// Ends all jobs, and returns those that were running.
     async fn close(&self) -> Vec<Job>;
+}
+
+/// A request for one address.
+#[derive(Clone, Default)]
+pub struct Fetch {
+    /// The address.
+    pub url: String,
+    /// Its headers.
+    pub headers: Vec<(String, String)>,
+    /// No more of the body than this is read.
+    pub limit: usize,
+}
+
+/// A server's answer.
+#[derive(Clone, Debug, Default)]
+pub struct Fetched {
+    /// Its status.
+    pub status: u16,
+    /// Its headers, by their names in lower case.
+    pub headers: std::collections::BTreeMap<String, String>,
+    /// Its body.
+    pub body: Vec<u8>,
+    /// The body went on beyond the limit.
+    pub cut: bool,
 }
 
 /// Starts programs outside the session's environment, such as hooks and tool servers.

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use hames_protocol::{Actor, Effects, Rule};
+use hames_protocol::{Actor, CallId, Effects, Fragment, Rule};
 use serde_json::Value;
 
 use crate::Turn;
@@ -9,6 +9,16 @@ use crate::Turn;
 pub trait Policy: Send + Sync {
     /// Judges one call. An error denies it.
     async fn check(&self, call: &PolicyRequest<'_>) -> Result<Decision, String>;
+
+    /// Looks into a call once, before any check. This is the place for what is slow or has effects of its own.
+    async fn screen(&self, _call: &PolicyRequest<'_>, _turn: &Turn) -> Screening {
+        Screening::default()
+    }
+
+    /// Likewise, for a call that is about to wait for approval. Only a denial or an approval counts.
+    async fn screen_question(&self, _call: &PolicyRequest<'_>, _turn: &Turn) -> Screening {
+        Screening::default()
+    }
 
     /// For the log, of a call that it allows: the rules or the mode by which it does.
     fn basis(&self, _call: &PolicyRequest<'_>) -> Option<String> {
@@ -29,6 +39,8 @@ pub trait Policy: Send + Sync {
 /// A valid call that has not run yet, or a further grant that a running one needs.
 #[non_exhaustive]
 pub struct PolicyRequest<'a> {
+    /// Its number in the session.
+    pub id: CallId,
     /// The tool that would run.
     pub tool: &'a str,
     /// Its arguments.
@@ -44,8 +56,24 @@ pub struct PolicyRequest<'a> {
 impl<'a> PolicyRequest<'a> {
     /// A call of the model's, in a session with no grants.
     pub fn new(tool: &'a str, arguments: &'a Value, effects: &'a Effects) -> Self {
-        Self { tool, arguments, effects, caller: Actor::Model, granted: &[] }
+        Self { id: 0, tool, arguments, effects, caller: Actor::Model, granted: &[] }
     }
+}
+
+/// What a policy has found when it looked into a call.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Screening {
+    /// Why it must not run.
+    pub denial: Option<String>,
+    /// Why a person must approve it.
+    pub question: Option<String>,
+    /// It need not be confirmed. This settles no question that needs a person, and widens no sandbox.
+    pub approves: bool,
+    /// Arguments to run it with instead. They pass the whole gate, and are not changed again.
+    pub arguments: Option<Value>,
+    /// For the model, with the call's result.
+    pub notes: Vec<Fragment>,
 }
 
 /// A policy's answer.

@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use hames_protocol::{CallStatus, Content, Effects, ToolSpec};
 use schemars::JsonSchema;
@@ -5,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::EnvError;
-use crate::{CallContext, arguments};
+use crate::{CallContext, Exposure, arguments};
 
 /// Something that a model can call. [`TypedTool`] is the easier way to write one.
 #[async_trait]
@@ -23,6 +25,40 @@ pub trait Tool: Send + Sync {
     fn forward(&self, _arguments: &Value) -> Result<Option<(String, Value)>, ToolError> {
         Ok(None)
     }
+}
+
+/// Supplies tools that come and go while a session is open, such as a server's.
+#[async_trait]
+pub trait ToolSource: Send + Sync {
+    /// The tools that it has now, in a stable order.
+    fn tools(&self) -> Vec<Arc<Offered>>;
+
+    /// Whether it cannot yet say if it has a tool of this name.
+    fn is_pending(&self, name: &str) -> bool;
+
+    /// Waits a bounded time for tools that are on their way. An error says why they have not come.
+    async fn wait(&self, wanted: Wanted<'_>) -> Result<(), String>;
+}
+
+/// A tool, and how the model learns of it.
+pub struct Offered {
+    /// What the model is told.
+    pub spec: ToolSpec,
+    /// When it is told.
+    pub exposure: Exposure,
+    /// The tool.
+    pub tool: Arc<dyn Tool>,
+}
+
+/// Which tools someone waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted<'a> {
+    /// Those without which no turn should begin.
+    Required,
+    /// All, for a search.
+    All,
+    /// One that has been called.
+    Named(&'a str),
 }
 
 /// A [`Tool`] whose schema and validation come from its argument type.

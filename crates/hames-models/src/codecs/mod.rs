@@ -14,11 +14,13 @@ mod messages;
 mod ollama;
 mod responses;
 mod schema;
+mod search;
 mod text_calls;
 
 pub use dialect::Dialect;
 use hames_kernel::parts::{ModelError, Request};
 use hames_protocol::{Delta, ModelProfile, Reply, Usage};
+pub use search::Searching;
 use serde::{Deserialize, Serialize};
 pub use text_calls::parse as parse_text_calls;
 
@@ -81,13 +83,24 @@ impl Api {
 
     pub(crate) fn encode(self, profile: &ModelProfile, request: &Request) -> serde_json::Result<Encoded> {
         let (tools, mut notices) = schema::adapt_all(request, self == Self::Gemini);
-        let encoded = match self {
+        let mut encoded = match self {
             Self::Chat => chat::encode(profile, request, &tools),
             Self::Responses => responses::encode(profile, request, &tools),
             Self::Messages => messages::encode(profile, request, &tools),
             Self::Gemini => gemini::encode(profile, request, &tools),
             Self::Ollama => ollama::encode(profile, request, &tools),
         }?;
+        if request.settings.search {
+            // A fallback without search would answer from memory.
+            let offered = search::offer(self, &encoded.body)?.filter(|_| profile.flag("web_search", false));
+            let none = || {
+                <serde_json::Error as serde::ser::Error>::custom(format!(
+                    "{} has no web search",
+                    profile.name()
+                ))
+            };
+            encoded.body = offered.ok_or_else(none)?;
+        }
         notices.extend(history::unreadable_compaction(profile, request));
         Ok(Encoded { notices, ..encoded })
     }

@@ -28,6 +28,7 @@ const SHAPING: &[&str] = &[
     "text_calls",
     "thinking",
     "vision",
+    "web_search",
 ];
 
 /// The settings of a provider or a model. docs/models.md explains each.
@@ -69,6 +70,7 @@ pub struct Settings {
     text_calls: Option<bool>,
     thinking: Option<Thinking>,
     vision: Option<bool>,
+    web_search: Option<bool>,
 }
 
 macro_rules! choices {

@@ -48,6 +48,9 @@ pub struct OpenResponse {
     pub unfinished: Option<TurnOptions>,
     /// What the person should know before work starts.
     pub notices: Vec<String>,
+    /// It ends with another connection, so this one only takes part.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 /// Sends a session's events to this connection: the logged ones, then new ones until it is closed.

@@ -43,6 +43,8 @@ pub struct Setup {
     pub fragments: Vec<Fragment>,
     /// The host's own tools. Their calls go to a connection that has sent `tools/register`.
     pub tools: Vec<HostTool>,
+    /// MCP servers for this session, by name, each as in the `mcpServers` of a `.mcp.json`. They need no further trust.
+    pub mcp_servers: Map<String, Value>,
     /// Names the host, so that two which share a server never get each other's calls.
     pub host: String,
     /// How many seconds a call waits, unstarted, for a connection that has its tool; by default, 60.

@@ -68,6 +68,12 @@ pub enum Command {
     Policy(Box<PolicyArgs>),
     /// Show the instructions, skills, hooks and servers that a session here loads or skips, and why
     Loaded(Box<super::loaded::LoadedArgs>),
+    /// Preview, then convert, the set-up of Claude Code, Codex, Cursor or OpenCode, or one of their sessions
+    Import(Box<super::import::ImportArgs>),
+    /// Add, list, remove or log in to MCP servers, or be one
+    Mcp(Box<super::mcp::McpArgs>),
+    /// List, show, edit, forget or revert what the agent remembers
+    Memory(Box<super::memory::MemoryArgs>),
     /// Read and trust this project's configuration, hooks and servers, as they are now
     Trust(TrustArgs),
     #[command(name = hames_env::HELPER_COMMAND, hide = true)]
@@ -207,6 +213,9 @@ pub struct ConfigArgs {
     /// A ceiling that nothing else can widen, beside the system's; may be repeated
     #[arg(long, value_name = "FILE", global = true)]
     pub policy: Vec<PathBuf>,
+    /// Also use the MCP servers in this JSON file, shaped like .mcp.json; may be repeated
+    #[arg(long, value_name = "FILE", global = true)]
+    pub mcp_config: Vec<PathBuf>,
     /// Trust the project's configuration, hooks and servers in this run
     #[arg(long, global = true)]
     pub trust_project: bool,

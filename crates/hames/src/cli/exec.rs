@@ -66,7 +66,7 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
 
     let mut piped = Piped::open(args.prompt.as_deref() == Some("-"));
     let started = async {
-        let texts = prompt(args.prompt, resumes, &mut piped, report).await?;
+        let texts = prompt(args.prompt.clone(), resumes, &mut piped, report).await?;
         if let Some(unfinished) = opened.unfinished.clone().filter(|_| texts == [GO_ON]) {
             if let (None, Some(check)) = (&options.verify, &unfinished.verify) {
                 report.notice(&format!("the task keeps its check: {check}"));
@@ -78,7 +78,20 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
             let local = client.call(ForwardParams { session: session.clone(), port }).await?;
             report.notice(&format!("port {port} of the sandbox is at http://127.0.0.1:{local}"));
         }
-        let content = texts.into_iter().map(|text| InputContent::Text { text }).chain(images).collect();
+        let mut content: Vec<_> =
+            texts.into_iter().map(|text| InputContent::Text { text }).chain(images).collect();
+        // Only the argument can name a command, and piped text never.
+        if let Some(typed) = args.prompt.as_deref().and_then(|prompt| prompt.strip_prefix('/')) {
+            let (name, arguments) = typed.split_once(char::is_whitespace).unwrap_or((typed, ""));
+            if client
+                .call(CommandsParams { session: session.clone() })
+                .await?
+                .iter()
+                .any(|command| command.name == name)
+            {
+                content[0] = InputContent::Command { name: name.into(), arguments: arguments.into() };
+            }
+        }
         Ok(client.call(StartParams { content, options, ..StartParams::new(session.clone(), "") }).await?)
     };
     let started = tokio::select! {

@@ -11,8 +11,11 @@ mod daemon;
 mod doctor;
 mod exec;
 mod host;
+mod import;
 mod loaded;
 mod login;
+mod mcp;
+mod memory;
 mod models;
 mod output;
 mod piped;
@@ -100,6 +103,9 @@ fn dispatch() -> Result<(), Failure> {
         Command::Identity(args) => audit::identity(args),
         Command::Trust(args) => block_on(policy::trust(args)),
         Command::Loaded(args) => block_on(loaded::run(*args)),
+        Command::Import(args) => block_on(import::run(*args)),
+        Command::Mcp(args) => block_on(mcp::run(*args)),
+        Command::Memory(args) => block_on(memory::run(*args)),
         Command::Exec(args) => block_on(exec::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),

@@ -17,7 +17,7 @@ pub fn apply(path: &Path, table: &mut Table) -> Result<(), String> {
     parse(path, &read(path)?, table)
 }
 
-pub fn read(path: &Path) -> Result<String, String> {
+pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| format!("cannot read the configuration {}: {error}", path.display()))? as u64
@@ -25,6 +25,11 @@ pub fn read(path: &Path) -> Result<String, String> {
     {
         return Err(format!("{} is larger than 1 MB, so it is hardly a configuration file", path.display()));
     }
+    Ok(bytes)
+}
+
+pub fn read(path: &Path) -> Result<String, String> {
+    let bytes = bytes(path)?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {
         let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
@@ -51,7 +56,9 @@ pub fn parse(path: &Path, text: &str, table: &mut Table) -> Result<(), String> {
         for (name, value) in fields {
             let key = super::joined(&prefix, name.get_ref());
             match value.get_ref() {
-                DeValue::Table(inner) if !inner.is_empty() => tables.push((key + ".", inner.clone())),
+                DeValue::Table(inner) if !inner.is_empty() && prefix != "hooks." => {
+                    tables.push((key + ".", inner.clone()))
+                }
                 _ => table.set(
                     &key,
                     Value::deserialize(value.into_deserializer()).map_err(wrong)?,

@@ -7,7 +7,7 @@ use hames_protocol::{ModelProfile, dollars};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Project, Table, file, joined, saved};
+use super::{Level, Project, Table, file, joined, saved};
 use crate::Host;
 use crate::routing::{OF_ENDPOINT, SHARED};
 use crate::wiring::KEPT_EFFORT;
@@ -35,8 +35,13 @@ impl Table {
                 file::apply(user_file, &mut own)?;
             }
             table = saved::load(data_folder)?;
+            let imported = data_folder.join("imported.toml");
+            if imported.exists() {
+                file::apply(&imported, &mut table)?;
+            }
             table.leave_saved_model(&own);
             table.extend(own);
+            table.assign_hooks(Level::User);
             notices.extend(project.apply(&mut table, user_file, setup.trust_project)?);
         }
         setup.config_files.iter().try_for_each(|path| file::apply(path, &mut run))?;

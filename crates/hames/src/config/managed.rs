@@ -59,6 +59,9 @@ impl Managed {
                 entry.origin
             ));
         }
+        if let Some((_, entry, _)) = table.2.first() {
+            return Err(format!("{}: `hooks` belong in a configuration, and not in a policy", entry.origin));
+        }
         let mut managed = Self { rules: table.rules(project, home)?, ..table.parse("")? };
         if let Some(allowing) = managed.rules.iter().find(|written| written.effect == Effect::Allow) {
             return Err(format!(

@@ -1,6 +1,7 @@
 //! Configuration: layers of dotted keys, each of which remembers where it was set.
 
 mod file;
+mod foreign;
 mod layers;
 mod managed;
 mod permissions;
@@ -11,6 +12,7 @@ mod settings;
 
 use std::collections::BTreeMap;
 
+pub use foreign::Foreign;
 use hames_kernel::nearest;
 use hames_protocol::methods::Setting;
 pub use managed::Managed;
@@ -28,14 +30,36 @@ struct Entry {
     origin: String,
 }
 
-/// Keys and their values. A later layer's key takes the place of an earlier one's, but lists of rules add up.
+/// On whose word something is there.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Level {
+    User,
+    Project,
+    /// It was named for this run.
+    Run,
+}
+
+/// Keys and their values. A later layer's key takes the place of an earlier one's, but rules and hooks add up.
 #[derive(Clone, Debug, Default)]
-pub struct Table(BTreeMap<String, Entry>, Vec<(Effect, Entry)>);
+pub struct Table(BTreeMap<String, Entry>, Vec<(Effect, Entry)>, Vec<(String, Entry, Level)>);
 
 impl Table {
     fn extend(&mut self, later: Self) {
         self.0.extend(later.0);
         self.1.extend(later.1);
+        self.2.extend(later.2);
+    }
+
+    /// Each event, what is listed under it, and its file.
+    pub fn hooks(&self) -> impl Iterator<Item = (&str, &Value, &str, Level)> {
+        self.2.iter().map(|(event, Entry { value, origin }, level)| {
+            let file = origin.rsplit_once(':').filter(|(_, line)| line.parse::<u64>().is_ok());
+            (event.as_str(), value, file.map_or(origin.as_str(), |(file, _)| file), *level)
+        })
+    }
+
+    fn assign_hooks(&mut self, level: Level) {
+        self.2.iter_mut().for_each(|hook| hook.2 = level);
     }
 
     fn text(&self, key: &str) -> Option<&str> {
@@ -69,8 +93,11 @@ impl Table {
         if let Some(effect) = Effect::of_key(key) {
             return self.1.push((effect, Entry { value, origin: origin.into() }));
         }
+        if let Some(event) = key.strip_prefix("hooks.") {
+            return self.2.push((event.into(), Entry { value, origin: origin.into() }, Level::Run));
+        }
         match value {
-            Value::Object(fields) if !fields.is_empty() => fields
+            Value::Object(fields) if !fields.is_empty() || key == "hooks" => fields
                 .into_iter()
                 .for_each(|(name, value)| self.set(&joined(&format!("{key}."), &name), value, origin)),
             value => drop(self.0.insert(key.into(), Entry { value, origin: origin.into() })),

@@ -38,6 +38,8 @@ pub struct Written {
     pub effect: Effect,
     pub rule: Rule,
     pub origin: String,
+    /// It is translated from another agent's file.
+    pub is_foreign: bool,
 }
 
 /// The rule with a real path: `~` is the home folder, and a relative path begins in the project.
@@ -80,7 +82,7 @@ impl Table {
                     .and_then(|rule| absolute(&rule, project, home));
                 let rule =
                     rule.map_err(|why| format!("{}: `permissions.{}`: {why}", entry.origin, effect.name()))?;
-                all.push(Written { effect: *effect, rule, origin: entry.origin.clone() });
+                all.push(Written { effect: *effect, rule, origin: entry.origin.clone(), is_foreign: false });
             }
         }
         Ok(all)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use hames_protocol::methods::Untrusted;
 use hames_protocol::{Hash, Rule};
 
-use super::{Effect, Table, file};
+use super::{Effect, Level, Table, file};
 
 #[derive(Clone)]
 pub struct Project {
@@ -101,6 +101,9 @@ impl Project {
         }
         let (text, mut own) = (file::read(&self.config_file)?, Table::default());
         file::parse(&self.config_file, &text, &mut own)?;
+        // Hooks are trusted by themselves, together with their scripts.
+        own.assign_hooks(Level::Project);
+        table.2.append(&mut own.2);
         if trusted_once || self.is_trusted(Hash::of(&text)) {
             table.extend(own);
             return Ok(None);

@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use crate::images::png;
 
+/// An MCP server in Python.
+pub const TICKETS: &str = include_str!("../../../../interop/tickets.py");
+
 /// A JSON-RPC client of the binary.
 pub struct Rpc {
     pub process: Server,
@@ -390,11 +393,24 @@ fn file_tools_work_on_the_editors_unsaved_text() {
 }
 
 #[test]
-fn attachments_and_commands_reach_the_model_and_unused_servers_are_named() {
+fn the_editors_mcp_server_is_called_after_an_approval_and_its_variables_are_not_stored() {
     let world = World::new();
-    let servers =
-        json!({"mcpServers": [{"name": "tickets", "command": "touch", "args": ["started"], "env": []}]});
-    let mut editor = Editor::open(&world, &[], json!({}), "session/new", servers);
+    let env = json!([{"name": "QUEUE", "value": "OPS"}, {"name": "UNUSED", "value": "not-for-the-log"}]);
+    let server = json!({"name": "tickets", "command": "python3", "args": ["-c", TICKETS, "17"], "env": env});
+    let mut editor =
+        Editor::open(&world, &["--mode", "ask"], json!({}), "session/new", json!({"mcpServers": [server]}));
+    world.model.will([Answer::call("mcp__tickets__next", json!({})), Answer::text("Done.")]);
+    let prompt = editor.send("go");
+    assert_eq!(editor.choose("allow")["toolCall"]["name"], "mcp__tickets__next");
+    editor.stops(prompt, "end_turn");
+    assert_has(&editor.ended_calls()[0]["rawOutput"].to_string(), &["OPS-17"]);
+    assert!(!world.log().contains("not-for-the-log"));
+}
+
+#[test]
+fn attachments_and_commands_reach_the_model() {
+    let world = World::new();
+    let mut editor = Editor::new(&world, &[]);
     let prompt = json!([
         {"type": "text", "text": "/usr/bin is a path"},
         {"type": "resource_link", "name": "a b", "uri": "file:///p/a%20b.rs"},
@@ -404,14 +420,10 @@ fn attachments_and_commands_reach_the_model_and_unused_servers_are_named() {
     editor.rpc.call("session/prompt", json!({"sessionId": editor.session, "prompt": prompt}));
     let pieces = ["/usr/bin is a path", "@/p/a b.rs", "/p/c.rs#L1", r"body<\\/context>", "data:image/png"];
     assert_has(&world.model.last().body.to_string(), &pieces);
-    assert_has(&editor.text("agent_message_chunk"), &["no MCP client", "tickets"]);
     assert_has(&editor.updates("available_commands_update")[0].to_string(), &[r#""review""#, r#""compact""#]);
     editor.prompt("/review the parser");
     let asked = world.model.last().texts("user").pop().unwrap();
-    assert!(
-        asked.contains("the parser") && !asked.contains("/review") && !world.exists("started"),
-        "{asked}"
-    );
+    assert!(asked.contains("the parser") && !asked.contains("/review"), "{asked}");
     world.model.will([Answer::text(&"a long answer ".repeat(2_000))]);
     editor.prompt("more");
     world.model.will([Answer::text("The summary.")]);
@@ -449,7 +461,12 @@ fn bad_input_gets_its_error_and_harms_no_session() {
     let mut editor = Editor::new(&world, &[]);
     editor.rpc.refuses_faulty_lines("session/prompt");
     let prompt = |block: Value| json!({"sessionId": editor.session, "prompt": [block]});
+    let servers = |servers: Value| json!({"cwd": world.project, "mcpServers": servers});
+    let server = json!({"name": "a", "command": "true"});
     for (method, params, code, message) in [
+        ("session/new", servers(json!([{"name": "a"}])), -32602, "command"),
+        ("session/new", servers(json!([{"name": "a", "type": "ws"}])), -32602, "no transport"),
+        ("session/new", servers(json!([server, server])), -32602, "rename one"),
         ("session/new", json!({"cwd": "project"}), -32602, "absolute"),
         ("session/new", json!({"cwd": world.root.join("gone")}), -32602, "gone"),
         ("session/load", json!({"cwd": world.project, "sessionId": "abc"}), -32002, "abc"),

@@ -6,7 +6,7 @@ use hames_testkit::{Answer, ScriptedModel};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::acp::Rpc;
+use crate::acp::{Rpc, TICKETS};
 use crate::harness::*;
 use crate::images::png;
 
@@ -162,12 +162,23 @@ fn the_sdks_address_and_key_go_together_and_nowhere_else() {
 }
 
 #[test]
+fn exec_calls_the_programs_mcp_server_and_names_it_in_the_item() {
+    let world = World::new();
+    world.write("tickets.py", TICKETS);
+    world.model.will([Answer::call("mcp__tickets__next", json!({})), Answer::text("Done.")]);
+    let server = r#"mcp_servers.tickets={command="python3", args=["tickets.py", "17"], env={QUEUE="OPS"}}"#;
+    let items = items(&exec(&world, &["--sandbox", "danger-full-access", "-c", server, "go"]).ok());
+    assert_eq!((&items[0]["server"], &items[0]["tool"]), (&json!("tickets"), &json!("next")));
+    assert_has(&items[0]["result"].to_string(), &["OPS-17"]);
+}
+
+#[test]
 fn exec_refuses_what_it_cannot_honour_and_reports_a_failed_turn() {
     let world = World::new();
     world.write("bad.json", r#"{"type": 5}"#);
     for (args, message) in [
         (&["-c", "web_search=live", "go"][..], r#"set it to "disabled""#),
-        (&["-c", "mcp_servers.a.command=b", "go"], "mcp_servers.a.command"),
+        (&["-c", "mcp_servers.a.scopes=[]", "go"], "mcp_servers.a.scopes"),
         (&["-c", "model_reasoning_effort=ultra", "go"], "use one of"),
         (&["-c", "hames.max_stepz=1", "go"], "max_steps"),
         (&["--sandbox", "open", "go"], "read-only"),

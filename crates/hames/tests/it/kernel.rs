@@ -114,7 +114,7 @@ impl Open {
         }
     }
 
-    async fn answer(&self, call: CallId, allow: bool) -> Result<(), RpcError> {
+    pub async fn answer(&self, call: CallId, allow: bool) -> Result<(), RpcError> {
         self.client
             .call(AnswerParams {
                 session: self.session.clone(),

@@ -21,7 +21,7 @@ class Connection:
         # A tool that was given to one session may close over its user, so it never serves another.
         self.own: dict[str, dict[str, AnyTool]] = {}
         self._dial = dial
-        self._patience = patience
+        self.patience = patience
         self._offered: set[str] = set()
         self._peer: Peer | None = None
         self._keeper: asyncio.Task[None] | None = None
@@ -34,14 +34,14 @@ class Connection:
         if not self._final and (not self._keeper or self._keeper.done()):
             self._keeper = background(self._keep())
         try:
-            async with asyncio.timeout(self._patience if self._peer and self._patience else None):
+            async with asyncio.timeout(self.patience if self._peer and self.patience else None):
                 while not self._peer or self._peer.lost:
                     if self._final or not self._keeper or self._keeper.done():
                         raise type(self._failure)(str(self._failure))
                     self._changed.clear()
                     await self._changed.wait()
         except TimeoutError:
-            raise errors.Unreachable(f"no connection for {self._patience:g} s: {self._failure}") from None
+            raise errors.Unreachable(f"no connection for {self.patience:g} s: {self._failure}") from None
         return self._peer
 
     async def offer(self, names: Iterable[str]) -> None:
@@ -71,7 +71,7 @@ class Connection:
                 else:
                     self._changed.set()
                     await asyncio.wait([self._peer.reader])
-                    if not self._patience:
+                    if not self.patience:
                         remedy = "make a new client, and resume its sessions"
                         self._final, self._failure = True, errors.Unreachable(f"{self._peer.lost}; {remedy}")
                         return

@@ -52,6 +52,8 @@ class Setup(TypedDict):
     """Apply all of the project's configuration, whether or not the user has trusted it."""
     bare: NotRequired[bool]
     """Load no configuration, rules or instructions from the user's home or the project."""
+    confined: NotRequired[bool]
+    """Only `folder` is writable, and not all of the project around it."""
     headless: NotRequired[bool]
     """Nobody is there to approve, so a call that needs approval is denied."""
     system: NotRequired[str | None]
@@ -60,6 +62,8 @@ class Setup(TypedDict):
     """The host's standing context."""
     tools: NotRequired[list[HostTool]]
     """The host's own tools. Their calls go to a connection that has sent `tools/register`."""
+    mcp_servers: NotRequired[dict[str, Any]]
+    """MCP servers for this session, by name, each as in the `mcpServers` of a `.mcp.json`. They need no further trust."""
     host: NotRequired[str]
     """Names the host, so that two which share a server never get each other's calls."""
     tool_wait: NotRequired[float | None]
@@ -67,7 +71,7 @@ class Setup(TypedDict):
     buffers: NotRequired[bool]
     """The client is an editor: file tools ask it for unsaved text, and tell it what they write."""
     bound: NotRequired[bool]
-    """The session is closed when this connection ends, unless `session/detach` came first."""
+    """The session is closed when this connection ends, unless `session/detach` came first. If nothing has happened in a new one by then, it is deleted."""
     entry: NotRequired[str]
     """The way in, such as `exec`, by which costs can be grouped."""
     labels: NotRequired[dict[str, str]]
@@ -120,6 +124,8 @@ class OpenResponse(TypedDict):
     """What its last task had to deliver, unless that was done."""
     notices: list[str]
     """What the person should know before work starts."""
+    shared: bool
+    """It ends with another connection, so this one only takes part."""
 
 
 class Call(TypedDict):
@@ -381,6 +387,26 @@ class ContextParams(TypedDict):
     """The session."""
     fragments: list[Fragment]
     """All the fragments that hold from now on."""
+
+
+class LoadedParams(TypedDict):
+    """Lists an open session's instructions, skills, hooks, servers and the like."""
+    session: SessionId
+    """The session."""
+
+
+class Loaded(TypedDict):
+    """One thing that was loaded or skipped."""
+    kind: str
+    """Such as `instructions`, `skill`, `hook` or `mcp`."""
+    name: str
+    """Its name."""
+    origin: str
+    """Where it is from."""
+    note: str
+    """How it stands, such as `12 tools` or `when src/** is touched`. If it is skipped: why, and what to do."""
+    skipped: bool
+    """It is not in use."""
 
 
 class DetachParams(TypedDict):
@@ -954,6 +980,8 @@ class RestoreParams(TypedDict):
     """What to do."""
     keep_doubtful: NotRequired[bool]
     """Leave alone the changes that may be the user's."""
+    force: NotRequired[bool]
+    """In an undo or a rewind, put files back even over later changes, and remove what may be an only copy. A redo brings both back."""
     preview: NotRequired[bool]
     """Only say what would happen."""
     setup: NotRequired[Setup]
@@ -985,6 +1013,8 @@ class Restoration(TypedDict):
     """What restoring did, or would do."""
     turns: list[int]
     """The turns whose files it is about."""
+    last_turn: int
+    """The session's last turn."""
     steps: list[str]
     """Such as `restore a.txt` or `remove b.txt`."""
     conflicts: list[str]
@@ -1288,6 +1318,34 @@ class SaveParams(TypedDict):
     """Any of `model`, `base_url`, `api`, `context_window`, `effort` and `daily_budget_usd`. Null removes one."""
 
 
+class UntrustedParams(TypedDict):
+    """Lists what the project asks for and is not trusted with."""
+    setup: NotRequired[Setup]
+    """The configuration to go by."""
+
+
+class Untrusted(TypedDict):
+    """Something of a project's that takes effect only once a person has read and trusted it."""
+    hash: Hash
+    """Of its content, so a change needs trust again."""
+    origin: str
+    """Where it is from."""
+    allows: str
+    """What trusting it allows, such as running outside the sandbox."""
+    text: str
+    """Its content."""
+    optional: bool
+    """The project does not ask for it, so an interface need not ask by itself."""
+
+
+class TrustParams(TypedDict):
+    """Trusts some of `trust/list`, for sessions that are opened from now on."""
+    hashes: list[Hash]
+    """What the person has read."""
+    setup: NotRequired[Setup]
+    """Names the project."""
+
+
 class CostParams(TypedDict):
     """Adds up what stored sessions have used."""
     by: NotRequired[Grouping]
@@ -1567,6 +1625,8 @@ class RequestSettings(TypedDict):
     """How hard the model should think. Without it, the provider decides."""
     compact: NotRequired[bool]
     """Asks the provider to compact the conversation instead of replying. The reply's raw form then stands for all that was sent."""
+    search: NotRequired[bool]
+    """Lets the provider search the web. The reply then ends with its sources, and has one call for each search made."""
     output_schema: NotRequired[Any]
     """Asks the provider for a reply that matches this JSON Schema, and for no calls."""
 
@@ -1715,6 +1775,8 @@ class ToolFinished(TypedDict):
     """What it returned."""
     fee: NotRequired[int]
     """What the call itself cost, such as a search service's fee."""
+    diff: NotRequired[str]
+    """What it changed in files, as a unified diff of up to 16 KB, for people. The model is not sent it."""
     values: NotRequired[dict[str, Any]]
     """Values that the tool keeps, such as the todo list."""
 
@@ -1835,6 +1897,8 @@ class Calls(Protocol):
     @overload
     def __call__(self, method: Literal["session/context"], params: ContextParams, /) -> None: ...
     @overload
+    def __call__(self, method: Literal["session/loaded"], params: LoadedParams, /) -> list[Loaded]: ...
+    @overload
     def __call__(self, method: Literal["session/detach"], params: DetachParams, /) -> None: ...
     @overload
     def __call__(self, method: Literal["session/close"], params: CloseParams, /) -> CloseResponse: ...
@@ -1893,6 +1957,10 @@ class Calls(Protocol):
     @overload
     def __call__(self, method: Literal["config/save"], params: SaveParams, /) -> None: ...
     @overload
+    def __call__(self, method: Literal["trust/list"], params: UntrustedParams, /) -> list[Untrusted]: ...
+    @overload
+    def __call__(self, method: Literal["trust/grant"], params: TrustParams, /) -> None: ...
+    @overload
     def __call__(self, method: Literal["cost/report"], params: CostParams, /) -> CostReport: ...
     @overload
     def __call__(self, method: Literal["token/mint"], params: MintParams, /) -> Token: ...
@@ -1920,6 +1988,8 @@ class AsyncCalls(Protocol):
     async def __call__(self, method: Literal["session/configure"], params: ConfigureParams, /) -> None: ...
     @overload
     async def __call__(self, method: Literal["session/context"], params: ContextParams, /) -> None: ...
+    @overload
+    async def __call__(self, method: Literal["session/loaded"], params: LoadedParams, /) -> list[Loaded]: ...
     @overload
     async def __call__(self, method: Literal["session/detach"], params: DetachParams, /) -> None: ...
     @overload
@@ -1978,6 +2048,10 @@ class AsyncCalls(Protocol):
     async def __call__(self, method: Literal["config/read"], params: ConfigParams, /) -> Configuration: ...
     @overload
     async def __call__(self, method: Literal["config/save"], params: SaveParams, /) -> None: ...
+    @overload
+    async def __call__(self, method: Literal["trust/list"], params: UntrustedParams, /) -> list[Untrusted]: ...
+    @overload
+    async def __call__(self, method: Literal["trust/grant"], params: TrustParams, /) -> None: ...
     @overload
     async def __call__(self, method: Literal["cost/report"], params: CostParams, /) -> CostReport: ...
     @overload

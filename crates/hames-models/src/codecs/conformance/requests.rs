@@ -38,7 +38,7 @@ fn requests_are_as_reviewed() {
             max_output: Some(9_000),
             effort: Some(Effort::Max),
             output_schema: Some(schema),
-            compact: false,
+            ..RequestSettings::default()
         };
         let settings = json!({"cache": true, "cache_ttl": "1h", "thinking": "level", "efforts": ["low", "high", "xhigh"]});
         insta::assert_snapshot!(api.name(), format!("{:#}", sent(api, &profile(api, settings), &request)));

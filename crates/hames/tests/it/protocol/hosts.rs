@@ -194,3 +194,21 @@ fn jobs_end_with_a_bound_sessions_client_and_with_the_servers_input() {
     drop(served.connect(Stdio));
     assert!(served.process.0.wait().unwrap().success() && !is_alive(detached));
 }
+
+#[test]
+fn a_bound_resume_takes_over_only_a_session_that_has_no_owner() {
+    let world = World::new();
+    let mut served = Served::start(&world, &[]);
+    let (mut first, mut second) = (served.connect(Socket), served.connect(Socket));
+    let session = first.open(json!({"bound": true}));
+    first.run(&session, "go");
+    let resume = json!({"session": session, "setup": {"bound": true}});
+    assert_eq!(second.call("session/resume", resume.clone())["shared"], true);
+    first.call("session/detach", json!({"session": session}));
+    assert_eq!(second.call("session/resume", resume.clone())["shared"], false);
+    assert_eq!(first.call("session/resume", resume)["shared"], true);
+    drop(second);
+    until("the session to end with its owner", || {
+        first.call("server/status", json!({}))["sessions"] == json!([])
+    });
+}

@@ -1,0 +1,228 @@
+//! Builds memory, and runs the sessions that learn from others.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use hames_agent::memory::{Learner, Library, Marker, Pending, ROLE, Recall, Words, slug};
+use hames_kernel::parts::{Model, Store, StoreError};
+use hames_protocol::methods::{CloseParams, CreateParams, Profile, Setup, StartParams};
+use hames_protocol::{Hash, Nanos, Outcome, RpcError, SessionId, TurnEnded, dollars};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::listing::invalid;
+use crate::{Host, Part, Row, Runtime, Wiring, builtins, routing};
+
+/// The ways in that only this machine's user takes. A server's clients may be anyone.
+const PERSONAL: [&str; 3] = ["terminal", "acp", "codex"];
+const CHOSEN: &str = "for-memory";
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    learn: Option<bool>,
+    agent: Option<String>,
+    index_bytes: usize,
+    budget_tokens: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { learn: None, agent: None, index_bytes: 2_000, budget_tokens: 40_000 }
+    }
+}
+
+/// Memory as the command line changes it.
+#[derive(Clone)]
+pub struct Memory {
+    pub library: Library,
+    pending: Pending,
+    model: Result<Arc<dyn Model>, String>,
+    host: Host,
+    setup: Arc<Setup>,
+    budget_tokens: u64,
+    daily: Option<Nanos>,
+}
+
+fn library(settings: &Settings, wiring: &Wiring) -> Library {
+    let project = wiring.own.state_folder.file_name().unwrap_or_default().to_string_lossy();
+    Library::new(wiring.host.data_folder.join("memory"), &project, settings.agent.as_deref())
+}
+
+pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
+    let (settings, setup): (Settings, _) = (row.settings()?, wiring.setup);
+    let asks = wiring.settings.roles.contains_key(ROLE);
+    let is_personal = !setup.headless && PERSONAL.contains(&&*setup.entry);
+    let keeps_log = wiring.table.texts_of("parts.store.use").iter().all(|store| store != "memory");
+    let (mut parts, mut pending) = (Vec::new(), None);
+    if settings.learn.unwrap_or(is_personal) && keeps_log {
+        let memory = Memory::new(&settings, wiring, routing::for_role(ROLE, wiring));
+        let (marks, is_headless) = (pending.insert(memory.pending.clone()).clone(), setup.headless);
+        let learn = move || {
+            // A headless run ends when its work does, and sends only what that work needs.
+            if !is_headless {
+                let memory = memory.clone();
+                tokio::spawn(async move { memory.pending.report(memory.catch_up().await.err().as_deref()) });
+            }
+        };
+        let needs_cue = !asks && settings.learn.is_none();
+        parts.push(Part::Observer(Arc::new(Marker::new(marks, needs_cue, is_headless, Box::new(learn)))));
+    }
+    let recall = Arc::new(Recall {
+        library: library(&settings, wiring),
+        index_bytes: settings.index_bytes,
+        asks,
+        pending,
+    });
+    parts.extend(recall.library.exists().then(|| Part::Tool(recall.clone())));
+    parts.push(Part::Context(recall));
+    Ok(Part::Several(parts))
+}
+
+impl Runtime {
+    /// The memory of the project that `setup` names.
+    #[doc(hidden)]
+    pub fn memory(&self, setup: &Setup) -> Result<Memory, RpcError> {
+        let (rows, wiring) = Wiring::resolve(self, setup, None).map_err(invalid)?;
+        let row =
+            |id: &str| rows.iter().find(|row| row.id == id).ok_or_else(|| format!("there is no row `{id}`"));
+        let settings = row("context.memory").and_then(Row::settings).map_err(invalid)?;
+        // Only learning needs a model, so only that fails without one.
+        let main = row("model").and_then(|row| self.build(row, &wiring)).map(|part| {
+            if let Part::Model(model) = part {
+                wiring.model.get_or_init(|| model);
+            }
+        });
+        let model = routing::for_role(ROLE, &wiring).map_err(|error| main.err().unwrap_or(error));
+        Ok(Memory::new(&settings, &wiring, model))
+    }
+}
+
+impl Memory {
+    fn new(settings: &Settings, wiring: &Wiring, model: Result<Arc<dyn Model>, String>) -> Self {
+        // git runs outside the sandbox, so it must not come from where the agent can write.
+        let is_safe = |folder: &&str| {
+            let writable = [&wiring.project].into_iter().chain(&wiring.added_folders);
+            folder.starts_with('/')
+                && !writable
+                    .filter(|own| own.parent().is_some())
+                    .any(|own| Path::new(folder).starts_with(own))
+        };
+        let path = wiring.setup.env.get("PATH").map_or("", String::as_str).split(':').filter(is_safe);
+        let path = path.chain(["/usr/bin"]).collect::<Vec<_>>().join(":");
+        let origin = model.as_ref().map(|model| model.profile().origin()).unwrap_or_default();
+        let key =
+            json!([wiring.own.state_folder.to_string_lossy(), settings.agent.as_deref().map(slug), origin]);
+        Self {
+            library: library(settings, wiring).writable(wiring.outside("git for memory"), path),
+            pending: Pending(
+                wiring.host.data_folder.join("learning").join(&Hash::of(key.to_string()).to_string()[..16]),
+            ),
+            model,
+            host: wiring.host.clone(),
+            setup: wiring.setup.clone().into(),
+            budget_tokens: settings.budget_tokens.max(1),
+            daily: wiring.limits().daily,
+        }
+    }
+
+    /// Learns from the marked messages. Returns a line for each change.
+    pub async fn catch_up(&self) -> Result<Vec<String>, String> {
+        self.model.clone()?;
+        let (_held, mut changes) = (self.pending.hold().await?, Vec::new());
+        for (session, marks) in self.pending.sessions() {
+            changes.extend(self.learn_from(&session, Some(marks)).await?);
+        }
+        Ok(changes)
+    }
+
+    /// Learns from all that the person said in a session.
+    pub async fn learn(&self, session: &SessionId) -> Result<Vec<String>, String> {
+        self.model.clone()?;
+        let _held = self.pending.hold().await?;
+        self.learn_from(session, None).await
+    }
+
+    async fn learn_from(&self, source: &SessionId, marks: Option<Vec<u64>>) -> Result<Vec<String>, String> {
+        let runtime = Runtime::new(self.host.clone());
+        let store = runtime.build_store(&self.setup)?;
+        let (mut words, mut after) = (Words::default(), 0);
+        loop {
+            let events = match store.read(source, after).await {
+                Err(StoreError::NotFound(_)) => Vec::new(),
+                read => read.map_err(|error| error.to_string())?,
+            };
+            events.iter().for_each(|event| words.add(event));
+            let Some(last) = events.last() else { break };
+            after = last.seq;
+        }
+        let marks = marks.unwrap_or_else(|| words.said.iter().map(|said| said.seq).collect());
+        words.said.retain(|said| marks.contains(&said.seq));
+        if words.said.is_empty() {
+            self.pending.clear(source, marks);
+            return Ok(Vec::new());
+        }
+        self.library.prepare().await?;
+        let learner = Learner { library: self.library.clone(), source: source.clone(), said: words.said };
+        let ended = self.run(runtime, store, learner).await.map_err(|error| error.to_string())?;
+        // An outage passes. Anything else would only cost the same again.
+        if !matches!(ended.outcome, Outcome::Provider | Outcome::Interrupted)
+            && ended.usage != Default::default()
+        {
+            self.pending.clear(source, marks);
+        }
+        match ended.error {
+            Some(error) if ended.outcome == Outcome::Limit => Err(format!(
+                "learning from session {source} reached a cap (its own is parts.context.memory.budget_tokens): {error}"
+            )),
+            Some(error) => Err(format!("learning from session {source} failed: {error}")),
+            None => Ok(ended.answer.lines().map(String::from).collect()),
+        }
+    }
+
+    /// A session with no tools, files or hooks, in a folder of its own, so that `--continue` never picks it.
+    async fn run(
+        &self,
+        runtime: Runtime,
+        store: Arc<dyn Store>,
+        learner: Learner,
+    ) -> Result<TurnEnded, RpcError> {
+        let (model, task) =
+            (self.model.clone().map_err(invalid)?, format!("Learn from session {}", learner.source));
+        let learner = Arc::new(learner);
+        let part = move |row: &Row, _: &Wiring| {
+            Ok(if row.id == "model" { Part::Model(model.clone()) } else { Part::Driver(learner.clone()) })
+        };
+        let client = runtime.with(CHOSEN, part).connect(store);
+        let config = [
+            ("mode", json!("plan")),
+            ("max_time", json!("15m")),
+            ("budget_tokens", json!(self.budget_tokens)),
+            ("daily_budget_usd", json!(self.daily.map(dollars))),
+            ("parts.model.use", json!(CHOSEN)),
+            ("parts.driver.use", json!(CHOSEN)),
+        ];
+        let others = builtins::ROWS.iter().filter(|(id, _)| id.contains('.') && *id != "policy.permissions");
+        let config =
+            config.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value));
+        let setup = Setup {
+            profile: Some(Profile::Embedded),
+            folder: self.pending.0.clone(),
+            env: self.setup.env.clone(),
+            config: config
+                .chain(others.map(|(id, _)| (format!("parts.{id}.enabled"), false.into())))
+                .collect(),
+            policy_files: self.setup.policy_files.clone(),
+            labels: self.setup.labels.clone(),
+            entry: ROLE.into(),
+            bare: true,
+            headless: true,
+            ..Setup::default()
+        };
+        let session = client.call(CreateParams { setup }).await?.session;
+        let started =
+            client.call(StartParams { wait: true, ..StartParams::new(session.clone(), &task) }).await;
+        client.call(CloseParams { session }).await?;
+        started?.ended.ok_or_else(|| invalid("the turn did not end".to_owned()))
+    }
+}

@@ -1,0 +1,8 @@
+//! The factories of the built-in parts that find their own files.
+
+pub mod hooks;
+pub mod lsp;
+pub mod mcp;
+pub mod memory;
+pub mod skills;
+pub mod web;
