@@ -116,6 +116,10 @@ impl Runtime {
         self.wired(setup, |_, wiring| wiring.agent())
     }
 
+    pub fn project(&self, setup: &Setup) -> Result<std::path::PathBuf, RpcError> {
+        self.wired(setup, |_, wiring| Ok(wiring.project.clone()))
+    }
+
     pub fn secrets(&self, setup: &Setup) -> Result<Secrets, RpcError> {
         self.wired(setup, |_, wiring| Ok(credentials::secrets(wiring)))
     }

@@ -32,6 +32,21 @@ pub struct Change {
     pub text: Option<String>,
 }
 
+impl Change {
+    /// Fails if its text is unfit to keep.
+    pub fn check(&self) -> Result<(), String> {
+        match (&self.id, &self.text) {
+            (id, Some(text)) if text.len() > MAX_NOTE_BYTES => {
+                Err(format!("{id} has more than {} KB; split it", MAX_NOTE_BYTES >> 10))
+            }
+            (id, Some(text)) if holds_secret(text) => {
+                Err(format!("{id} seems to hold a key or a password; say where that is kept instead"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// One entry of the history.
 #[derive(Debug, serde::Serialize)]
 pub struct Commit {
@@ -132,18 +147,8 @@ impl Library {
     /// Makes the changes as one commit. If one of them is unfit, none is made.
     pub async fn commit(&self, changes: &[Change], subject: &str, source: &str) -> Result<(), String> {
         let (notes, mut files) = (self.read().0, Vec::new());
-        for Change { id, text } in changes {
-            match text {
-                Some(text) if text.len() > MAX_NOTE_BYTES => {
-                    return Err(format!("{id} has more than {} KB; split it", MAX_NOTE_BYTES >> 10));
-                }
-                Some(text) if holds_secret(text) => {
-                    return Err(format!(
-                        "{id} seems to hold a key or a password; say where that is kept instead"
-                    ));
-                }
-                _ => {}
-            }
+        for change @ Change { id, text } in changes {
+            change.check()?;
             let known = notes.iter().find(|note| note.id == *id).map(|note| Ok(note.path.clone()));
             files.push((known.unwrap_or_else(|| self.path(id))?, text));
         }

@@ -152,7 +152,7 @@ fn show(plan: &Restoration) -> Result<(), Failure> {
     Ok(())
 }
 
-fn confirm(yes: bool) -> Result<(), Failure> {
+pub fn confirm(yes: bool) -> Result<(), Failure> {
     if yes {
         return Ok(());
     }
