@@ -42,7 +42,8 @@ pub(crate) struct Reservation {
 }
 
 impl Weights {
-    fn apply(&self, usage: &Usage) -> u64 {
+    /// What `usage` counts for against a cap in tokens.
+    pub fn apply(&self, usage: &Usage) -> u64 {
         let uncached = usage.input.saturating_add(usage.cache_write);
         (uncached as f64 * self.uncached_input
             + usage.cache_read as f64 * self.cached_input

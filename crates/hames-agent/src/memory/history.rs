@@ -123,9 +123,8 @@ impl Library {
         }
         if !self.root.join(".git/HEAD").exists() {
             self.git(&["init", "--quiet", "--template="]).await?;
-            self.git(&["commit", "--quiet", "--allow-empty", "--message", "Begin"]).await?;
         }
-        self.save("Keep what was changed by hand", "the files").await?;
+        self.save("Keep what was changed in the files", "the files").await?;
         Ok(held)
     }
 
@@ -174,7 +173,8 @@ impl Library {
         }
         let _held = self.open().await?;
         let format = "--format=%h%x1f%ad%x1f%s%x1f%(trailers:key=Source,valueonly,separator=%x2c)";
-        let mut arguments = vec!["log", "--date=format-local:%F %R", format, "--"];
+        let mut arguments =
+            vec!["log", "--date=format-local:%F %R", format, "--ignore-missing", "HEAD", "--"];
         arguments.extend(self.levels.iter().map(|(_, folder)| folder.as_str()));
         let commit = |line: &str| {
             let [commit, time, subject, source] =

@@ -3,11 +3,12 @@
 use hames_kernel::parts::{Driver, ModelErrorKind};
 use hames_kernel::{Halt, Turn, shorten};
 use hames_protocol::{Aside, Content, RequestSettings, Scope, SessionId};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::recall::by_relevance;
 use super::secrets::redact;
-use super::{Change, Level, Library, Note, ROLE, Said, holds_secret, slug};
+use super::{Change, Level, Library, Note, ROLE, Said, Trigger, holds_secret, slug};
 
 /// The middle of a longer message is most likely pasted.
 const MAX_MESSAGE_BYTES: usize = 2_000;
@@ -18,12 +19,11 @@ const MAX_OUTPUT: u64 = 3_000;
 
 /// Learns from one session. Its answer has a line for each change.
 pub struct Learner {
-    /// What it changes.
-    pub library: Library,
+    library: Library,
     /// The session.
     pub source: SessionId,
-    /// What the person said in it.
-    pub said: Vec<Said>,
+    said: Vec<Said>,
+    changes: Mutex<Vec<String>>,
 }
 
 struct Candidate {
@@ -36,19 +36,28 @@ struct Candidate {
 impl Driver for Learner {
     async fn run(&self, turn: &Turn) -> Result<String, Halt> {
         turn.take_steers().await?;
-        let mut done = Vec::new();
         for candidate in self.extract(turn).await? {
             if let Some((verb, change)) = self.consolidate(turn, candidate).await? {
                 let (subject, source) = (format!("{verb} {}", change.id), format!("session {}", self.source));
                 self.library.commit(&[change], &subject, &source).await.map_err(Halt::Failed)?;
-                done.push(subject);
+                self.changes.lock().push(subject);
             }
         }
-        Ok(done.join("\n"))
+        Ok(self.changes().join("\n"))
     }
 }
 
 impl Learner {
+    /// One that changes `library` by what the person said in the session `source`.
+    pub fn new(library: Library, source: SessionId, said: Vec<Said>) -> Self {
+        Self { library, source, said, changes: Mutex::default() }
+    }
+
+    /// A line for each change so far. They stand even if its turn then fails.
+    pub fn changes(&self) -> Vec<String> {
+        self.changes.lock().clone()
+    }
+
     async fn extract(&self, turn: &Turn) -> Result<Vec<Candidate>, Halt> {
         let messages = fitting(&self.said);
         let levels: Vec<_> = self.library.levels.iter().map(|(level, _)| level.to_string()).collect();
@@ -91,7 +100,19 @@ impl Learner {
                 quote: quote.into(),
             })
         };
-        Ok(notes.iter().filter_map(candidate).take(MAX_NEW_NOTES).collect())
+        let mut found: Vec<_> = notes.iter().filter_map(candidate).collect();
+        // What the person asked to have kept does not depend on the model's judgement.
+        for wish in messages.iter().filter_map(|message| message.strip_prefix("/remember ")) {
+            let whole = bare(&format!("remember {wish}"));
+            if !found.iter().any(|note| whole.contains(&bare(&note.quote))) {
+                let name = wish.split_whitespace().take(4).collect::<Vec<_>>().join(" ");
+                found.extend(candidate(
+                    &json!({"quote": format!("/remember {wish}"), "text": wish, "name": name}),
+                ));
+            }
+        }
+        found.truncate(MAX_NEW_NOTES);
+        Ok(found)
     }
 
     async fn consolidate(&self, turn: &Turn, new: Candidate) -> Result<Option<(&'static str, Change)>, Halt> {
@@ -166,7 +187,7 @@ fn rewritten(old: &Note, text: &str) -> String {
 /// The messages to show, in their order. If not all fit, those with a cue are kept, and then the latest.
 fn fitting(said: &[Said]) -> Vec<String> {
     let (mut ranked, mut room) = (Vec::from_iter(said.iter().rev()), MAX_SHOWN_BYTES);
-    ranked.sort_by_cached_key(|said| !said.has_cue());
+    ranked.sort_by_cached_key(|said| !Trigger::WishOrCorrection.is_in(&said.text));
     let fits = |said: &Said| {
         let text = shorten(&redact(&said.text), MAX_MESSAGE_BYTES);
         room = room.checked_sub(text.len() + 20)?;

@@ -17,7 +17,7 @@ pub use library::{Level, Library, Note, slug};
 pub use pending::{Marker, Pending};
 pub use recall::Recall;
 pub use secrets::holds_secret;
-pub use words::{Said, Words};
+pub use words::{Said, Trigger, Words};
 
 /// The role of memory's requests.
 pub const ROLE: &str = "memory";

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,10 +13,11 @@ use hames_kernel::parts::Observer;
 use hames_protocol::{Event, SessionId};
 use parking_lot::Mutex;
 
-use super::{Said, Words, history};
+use super::{Said, Trigger, Words, history};
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(7 * 86_400);
 const FAILURE: &str = "failure";
+const NEWS: &str = "news";
 
 /// The marks for one project, agent and model, so that words go only to the model that their session named.
 #[derive(Clone)]
@@ -59,11 +61,24 @@ impl Pending {
         marks.into_iter().for_each(|seq| drop(fs::remove_file(self.file(session, seq))));
     }
 
-    /// Keeps why the last attempt failed, as nobody was watching it.
+    /// Keeps a line for the person, as nobody watches the learning.
+    pub fn tell(&self, line: &str) {
+        let file = File::options().create(true).append(true).open(self.0.join(NEWS));
+        let _nobody_to_tell = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+    }
+
+    /// Those lines, once.
+    pub(super) fn take_news(&self) -> String {
+        let file = self.0.join(NEWS);
+        fs::read_to_string(&file).ok().filter(|_| fs::remove_file(file).is_ok()).unwrap_or_default()
+    }
+
+    /// Keeps why the last attempt failed, until one succeeds.
     pub fn report(&self, failure: Option<&str>) {
         let file = self.0.join(FAILURE);
         let _nobody_to_tell =
             failure.map_or_else(|| fs::remove_file(&file), |failure| fs::write(&file, failure));
+        failure.into_iter().for_each(|failure| self.tell(&failure.replace('\n', " ")));
     }
 
     pub(super) fn failure(&self) -> Option<String> {
@@ -76,21 +91,22 @@ pub struct Marker {
     pending: Pending,
     /// The messages that are not marked yet.
     words: Mutex<Words>,
+    trigger: Trigger,
     is_worthwhile: AtomicBool,
     has_begun: AtomicBool,
     learn: Box<dyn Fn() + Send + Sync>,
 }
 
 impl Marker {
-    /// With `needs_cue`, nothing is marked until a message sounds like a lasting wish. `learn` must not block.
+    /// Nothing is marked until a message holds the trigger. `learn` must not block.
     pub fn new(
         pending: Pending,
-        needs_cue: bool,
+        trigger: Trigger,
         is_headless: bool,
         learn: Box<dyn Fn() + Send + Sync>,
     ) -> Self {
         let words = Words::new(is_headless).into();
-        Self { pending, words, is_worthwhile: (!needs_cue).into(), has_begun: false.into(), learn }
+        Self { pending, words, trigger, is_worthwhile: false.into(), has_begun: false.into(), learn }
     }
 
     fn catch_up(&self) {
@@ -109,7 +125,7 @@ impl Observer for Marker {
         }
         let mut words = self.words.lock();
         words.add(event);
-        if words.said.last().is_some_and(|said| said.seq == event.seq && said.has_cue()) {
+        if words.said.last().is_some_and(|said| said.seq == event.seq && self.trigger.is_in(&said.text)) {
             self.is_worthwhile.store(true, Relaxed);
         }
         if event.kind == "input.taken" && self.is_worthwhile.load(Relaxed) {

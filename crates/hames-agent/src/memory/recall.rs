@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hames_kernel::parts::{Context, ContextRequest, Tool, ToolError};
+use hames_kernel::parts::{Context, ContextRequest, Moment, Tool, ToolError};
 use hames_kernel::{CallContext, Turn, shorten};
 use hames_protocol::methods::{CommandListing, Loaded};
 use hames_protocol::{Aside, Content, Effects, Fragment, Item, RequestSettings, Scope, ToolSpec};
 use serde_json::{Value, json};
 
-use super::{Library, Note, Pending, ROLE};
+use super::{Library, Note, Pending, ROLE, Trigger};
 
 const MAX_RECALLED: usize = 3;
 const MAX_RECALLED_BYTES: usize = 4_000;
@@ -33,6 +33,10 @@ pub struct Recall {
     pub asks: bool,
     /// Where this session's messages are marked, if they are learned from.
     pub pending: Option<Pending>,
+    /// A person is there to be told what was learned.
+    pub is_attended: bool,
+    /// What they are told before the first request is spent on learning that they did not ask for.
+    pub warning: Option<(Trigger, String)>,
 }
 
 /// How much of a note is in the index.
@@ -125,7 +129,20 @@ impl Context for Recall {
         Ok(Vec::from_iter((!notes.is_empty()).then(|| Fragment::new("memory", text))))
     }
 
+    async fn at(&self, moment: Moment, turn: &Turn) {
+        if let Some(pending) = self.pending.as_ref().filter(|_| self.is_attended && moment == Moment::Start) {
+            for line in pending.take_news().lines() {
+                turn.notify(&format!("memory: {line}")).await;
+            }
+        }
+    }
+
     async fn with_input(&self, input: &[Content], turn: &Turn) -> Result<Vec<Fragment>, String> {
+        if let Some((trigger, warning)) = &self.warning
+            && trigger.is_in(&Content::join(input))
+        {
+            turn.notify(warning).await;
+        }
         let notes = self.library.read().0;
         let shown = fit(&notes, self.index_bytes);
         if shown.iter().all(|shown| *shown == Shown::Whole) {

@@ -4,21 +4,29 @@
 use hames_protocol::{Actor, Content, Event, Hash, InputKind, Payload};
 use serde_json::Value;
 
-/// Without a model of its own, memory spends a request only on a session that has one of these.
-const CUES: [&str; 12] = [
-    "remember",
-    "forget",
-    "always",
-    "never",
-    "prefer",
-    "from now on",
-    "in future",
-    "in the future",
-    "going forward",
-    "next time",
-    "no longer",
-    "every time",
-];
+const WISHES: &str = "remember,forget,always,never,prefer,from now on,in future,in the future,going forward,\
+                      next time,no longer,every time,by default";
+const CORRECTIONS: &str = "actually,instead,anymore,any more,changed my mind,correction,switched to";
+
+/// What a session must hold before a request is spent on learning from it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Trigger {
+    /// Any message.
+    Anything,
+    /// A message that sounds like a lasting wish.
+    Wish,
+    /// That, or one that sounds like a correction.
+    WishOrCorrection,
+}
+
+impl Trigger {
+    pub(super) fn is_in(self, text: &str) -> bool {
+        let text = text.to_lowercase();
+        let starts_a_word = |(at, _)| !text[..at].ends_with(char::is_alphanumeric);
+        let has = |cues: &str| cues.split(',').any(|cue| text.match_indices(cue).any(starts_a_word));
+        self == Self::Anything || has(WISHES) || (self == Self::WishOrCorrection && has(CORRECTIONS))
+    }
+}
 
 /// One message.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,13 +35,6 @@ pub struct Said {
     pub seq: u64,
     input: u64,
     pub(super) text: String,
-}
-
-impl Said {
-    pub(super) fn has_cue(&self) -> bool {
-        let text = self.text.to_lowercase();
-        CUES.iter().any(|cue| text.contains(cue))
-    }
 }
 
 /// A fold over a session's events.

@@ -2,12 +2,16 @@
 
 use url::Url;
 
-use super::html::{Tag, Token, Tokens, decode};
+use super::MAX_URL_BYTES;
+use super::html::{Tag, Token, tokens};
 
 const MAX_OUTPUT_BYTES: usize = 5 << 20;
 /// Lists and quotes that nest deeper are indented no further.
 const MAX_DEPTH: usize = 12;
-const LEFT_OUT: [&str; 8] = ["nav", "footer", "noscript", "template", "svg", "select", "iframe", "dialog"];
+const LEFT_OUT: [&str; 11] = [
+    "script", "style", "textarea", "nav", "footer", "noscript", "template", "svg", "select", "iframe",
+    "dialog",
+];
 const PARAGRAPHS: [&str; 11] =
     ["p", "article", "section", "header", "aside", "figure", "details", "dl", "form", "hr", "address"];
 const LINES: [&str; 6] = ["div", "dt", "dd", "summary", "figcaption", "caption"];
@@ -36,7 +40,8 @@ struct Writer {
 pub fn convert(html: &str, base: &Url) -> String {
     let (mut writer, mut base, mut title) = (Writer::default(), base.clone(), None);
     let (mut hidden, mut main) = (None::<(String, usize)>, (None, None));
-    for token in Tokens(html) {
+    let mut tokens = tokens(html);
+    while let Some(token) = tokens.next() {
         match (token, &mut hidden) {
             _ if writer.out.len() > MAX_OUTPUT_BYTES => break,
             (Token::Open(tag), Some((name, depth))) if tag.name == *name && !tag.is_empty => *depth += 1,
@@ -45,9 +50,12 @@ pub fn convert(html: &str, base: &Url) -> String {
                 hidden.take_if(|(_, depth)| *depth == 0);
             }
             (_, Some(_)) => {}
-            (Token::Text(text), _) => writer.text(&decode(text)),
-            (Token::Open(Tag { name, raw: Some(raw), .. }), _) => {
-                title = title.or((name == "title").then_some(raw))
+            (Token::Text(text), _) => writer.text(&text),
+            (Token::Open(tag), _) if tag.name == "title" => {
+                let pieces = tokens
+                    .by_ref()
+                    .map_while(|token| if let Token::Text(text) = token { Some(text) } else { None });
+                title = title.or(Some(pieces.collect::<String>()));
             }
             (Token::Open(tag), _) if is_hidden(&tag) => hidden = (!tag.is_empty).then_some((tag.name, 1)),
             (Token::Open(tag), _) if tag.name == "base" => base = link(&tag, "href", &base).unwrap_or(base),
@@ -60,7 +68,7 @@ pub fn convert(html: &str, base: &Url) -> String {
     writer.close("pre");
     let main = main.0.and_then(|start| writer.out.get(start..main.1.unwrap_or(writer.out.len())));
     let body = main.filter(|main| !main.trim().is_empty()).unwrap_or(&writer.out).trim();
-    let title = decode(title.unwrap_or_default()).split_whitespace().collect::<Vec<_>>().join(" ");
+    let title = title.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
     if title.is_empty() || body.is_empty() || body.starts_with("# ") {
         body.into()
     } else {
@@ -79,7 +87,10 @@ fn is_hidden(tag: &Tag) -> bool {
 
 fn link(tag: &Tag, attribute: &str, base: &Url) -> Option<Url> {
     let target = tag.get(attribute).filter(|target| !target.starts_with('#'))?;
-    base.join(&target).ok().filter(|url| matches!(url.scheme(), "http" | "https" | "mailto"))
+    let is_fit = |url: &Url| {
+        matches!(url.scheme(), "http" | "https" | "mailto") && url.as_str().len() <= MAX_URL_BYTES
+    };
+    base.join(&target).ok().filter(is_fit)
 }
 
 fn language(tag: &Tag) -> Option<String> {

@@ -33,6 +33,8 @@ pub struct Service {
     key: Option<String>,
     /// Where its answer has the results, and where each has its excerpt.
     places: (&'static str, &'static str),
+    /// Its titles and excerpts are HTML.
+    has_markup: bool,
     /// What to do if it refuses.
     remedy: &'static str,
 }
@@ -47,6 +49,7 @@ impl Service {
             url,
             key: None,
             places: ("/results", "content"),
+            has_markup: false,
             remedy: "whether it has `json` in search.formats",
         })
     }
@@ -61,6 +64,7 @@ impl Service {
             url,
             key: Some(key.into()),
             places: ("/web/results", "description"),
+            has_markup: true,
             remedy: "its key and quota",
         })
     }
@@ -80,7 +84,10 @@ impl Service {
         })?;
         call.charge(fee);
         let entry = |result: &Value| {
-            let text = |key: &str| markdown::convert(result[key].as_str().unwrap_or_default(), &url);
+            let text = |key: &str| match result[key].as_str().unwrap_or_default() {
+                html if self.has_markup => markdown::convert(html, &url),
+                plain => plain.to_owned(),
+            };
             Some(shorten(
                 &format!("{}\n{}\n{}", text("title"), result["url"].as_str()?, text(self.places.1)),
                 MAX_RESULT_BYTES,

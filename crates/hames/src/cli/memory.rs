@@ -101,15 +101,19 @@ pub async fn run(MemoryArgs { command, config }: MemoryArgs) -> Result<(), Failu
             print(&format!("Reverted {}: {}", entry.commit, entry.subject))
         }
         MemoryCommand::Learn { session, waiting, .. } => {
-            let changes = match waiting {
-                true => memory.catch_up().await,
-                false => memory.learn(&host::session(&*host::client(&setup)?, &setup, session).await?).await,
+            let mut changes = Vec::new();
+            let tell = |change| changes.push(change);
+            let learned = match waiting {
+                true => memory.catch_up(tell).await,
+                false => {
+                    memory.learn(&host::session(&*host::client(&setup)?, &setup, session).await?, tell).await
+                }
             };
-            let changes = changes.map_err(Failure::failed)?;
-            if changes.is_empty() {
+            changes.iter().try_for_each(|change| print(change))?;
+            if changes.is_empty() && learned.is_ok() {
                 progress("there was nothing new to remember");
             }
-            changes.iter().try_for_each(|change| print(change))
+            learned.map_err(Failure::failed)
         }
     }
 }

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use hames_agent::memory::{Learner, Library, Marker, Pending, ROLE, Recall, Words, slug};
-use hames_kernel::parts::{Model, Store, StoreError};
+use hames_agent::memory::{Learner, Library, Marker, Pending, ROLE, Recall, Trigger, Words, slug};
+use hames_kernel::parts::{Model, Store, StoreError, Weights};
 use hames_protocol::methods::{CloseParams, CreateParams, Profile, Setup, StartParams};
-use hames_protocol::{Hash, Nanos, Outcome, RpcError, SessionId, TurnEnded, dollars};
+use hames_protocol::{Budget, Event, Hash, Nanos, Outcome, Payload, RpcError, SessionId, TurnEnded, dollars};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -16,6 +17,8 @@ use crate::{Host, Part, Row, Runtime, Wiring, builtins, routing};
 /// The ways in that only this machine's user takes. A server's clients may be anyone.
 const PERSONAL: [&str; 3] = ["terminal", "acp", "codex"];
 const CHOSEN: &str = "for-memory";
+/// A process that exits with its session then starts no request, which the next would pay for again.
+const SETTLE: Duration = Duration::from_millis(250);
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -42,6 +45,35 @@ pub struct Memory {
     setup: Arc<Setup>,
     budget_tokens: u64,
     daily: Option<Nanos>,
+    weights: Weights,
+}
+
+/// A session's caps and what it has used of them, folded from its log.
+#[derive(Default)]
+struct Account {
+    caps: Budget,
+    tokens: u64,
+    nanos: Nanos,
+}
+
+impl Account {
+    fn add(&mut self, event: &Event, weights: &Weights) {
+        let matters = ["budget.", "turn."].iter().any(|kind| event.kind.starts_with(kind));
+        match matters.then(|| event.payload()) {
+            Some(Ok(Some(Payload::Budget(caps)))) => self.caps = caps,
+            Some(Ok(Some(Payload::TurnEnded(ended)))) => {
+                self.tokens = self.tokens.saturating_add(weights.apply(&ended.usage));
+                self.nanos = self.nanos.saturating_add(ended.spend.nanos);
+            }
+            _ => {}
+        }
+    }
+
+    /// At least 1 of each, as a cap of 0 is not valid.
+    fn left(&self) -> Budget {
+        let left = |cap: Option<u64>, used| cap.map(|cap| cap.saturating_sub(used).max(1));
+        Budget { nanos: left(self.caps.nanos, self.nanos), tokens: left(self.caps.tokens, self.tokens) }
+    }
 }
 
 fn library(settings: &Settings, wiring: &Wiring) -> Library {
@@ -52,29 +84,38 @@ fn library(settings: &Settings, wiring: &Wiring) -> Library {
 pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
     let (settings, setup): (Settings, _) = (row.settings()?, wiring.setup);
     let asks = wiring.settings.roles.contains_key(ROLE);
-    let is_personal = !setup.headless && PERSONAL.contains(&&*setup.entry);
+    let is_personal =
+        || !setup.headless && PERSONAL.contains(&&*setup.entry) && wiring.outside("git").is_ok();
     let keeps_log = wiring.table.texts_of("parts.store.use").iter().all(|store| store != "memory");
-    let (mut parts, mut pending) = (Vec::new(), None);
-    if settings.learn.unwrap_or(is_personal) && keeps_log {
+    let (library, mut parts) = (library(&settings, wiring), Vec::new());
+    let (has_notes, mut pending, mut warning) = (library.exists(), None, None);
+    if settings.learn.unwrap_or_else(is_personal) && keeps_log {
         let memory = Memory::new(&settings, wiring, routing::for_role(ROLE, wiring));
         let (marks, is_headless) = (pending.insert(memory.pending.clone()).clone(), setup.headless);
+        let trigger = match (asks || settings.learn.is_some(), has_notes) {
+            (true, _) => Trigger::Anything,
+            (false, true) => Trigger::WishOrCorrection,
+            (false, false) => Trigger::Wish,
+        };
+        if trigger != Trigger::Anything && !marks.0.exists() {
+            let text = format!(
+                "memory: after this session, its model reads your messages for lasting wishes, in at most {} tokens; \
+                 roles.memory names a cheaper one, and parts.context.memory.learn = false turns this off",
+                memory.budget_tokens
+            );
+            warning = Some((trigger, text));
+        }
         let learn = move || {
             // A headless run ends when its work does, and sends only what that work needs.
             if !is_headless {
-                let memory = memory.clone();
-                tokio::spawn(async move { memory.pending.report(memory.catch_up().await.err().as_deref()) });
+                tokio::spawn(memory.clone().learn_unwatched());
             }
         };
-        let needs_cue = !asks && settings.learn.is_none();
-        parts.push(Part::Observer(Arc::new(Marker::new(marks, needs_cue, is_headless, Box::new(learn)))));
+        parts.push(Part::Observer(Arc::new(Marker::new(marks, trigger, is_headless, Box::new(learn)))));
     }
-    let recall = Arc::new(Recall {
-        library: library(&settings, wiring),
-        index_bytes: settings.index_bytes,
-        asks,
-        pending,
-    });
-    parts.extend(recall.library.exists().then(|| Part::Tool(recall.clone())));
+    let (index_bytes, is_attended) = (settings.index_bytes, !setup.headless);
+    let recall = Arc::new(Recall { library, index_bytes, asks, pending, is_attended, warning });
+    parts.extend(has_notes.then(|| Part::Tool(recall.clone())));
     parts.push(Part::Context(recall));
     Ok(Part::Several(parts))
 }
@@ -123,73 +164,99 @@ impl Memory {
             setup: wiring.setup.clone().into(),
             budget_tokens: settings.budget_tokens.max(1),
             daily: wiring.limits().daily,
+            weights: wiring.limits().weights,
         }
     }
 
-    /// Learns from the marked messages. Returns a line for each change.
-    pub async fn catch_up(&self) -> Result<Vec<String>, String> {
+    async fn learn_unwatched(self) {
+        tokio::time::sleep(SETTLE).await;
+        let tell =
+            |change: String| self.pending.tell(&format!("{change} (`hames memory revert` takes it back)"));
+        self.pending.report(self.catch_up(tell).await.err().as_deref());
+    }
+
+    /// Learns from the marked messages, and hands `tell` a line for each change.
+    pub async fn catch_up(&self, mut tell: impl FnMut(String)) -> Result<(), String> {
         self.model.clone()?;
-        let (_held, mut changes) = (self.pending.hold().await?, Vec::new());
+        let _held = self.pending.hold().await?;
+        // A later session may correct an earlier one, so none is taken out of turn.
         for (session, marks) in self.pending.sessions() {
-            changes.extend(self.learn_from(&session, Some(marks)).await?);
+            self.learn_from(&session, Some(marks), &mut tell).await?;
         }
-        Ok(changes)
+        Ok(())
     }
 
     /// Learns from all that the person said in a session.
-    pub async fn learn(&self, session: &SessionId) -> Result<Vec<String>, String> {
+    pub async fn learn(&self, session: &SessionId, tell: impl FnMut(String)) -> Result<(), String> {
         self.model.clone()?;
         let _held = self.pending.hold().await?;
-        self.learn_from(session, None).await
+        self.learn_from(session, None, tell).await
     }
 
-    async fn learn_from(&self, source: &SessionId, marks: Option<Vec<u64>>) -> Result<Vec<String>, String> {
+    async fn learn_from(
+        &self,
+        source: &SessionId,
+        marks: Option<Vec<u64>>,
+        tell: impl FnMut(String),
+    ) -> Result<(), String> {
         let runtime = Runtime::new(self.host.clone());
         let store = runtime.build_store(&self.setup)?;
-        let (mut words, mut after) = (Words::default(), 0);
+        let (mut words, mut account, mut after) = (Words::default(), Account::default(), 0);
         loop {
             let events = match store.read(source, after).await {
                 Err(StoreError::NotFound(_)) => Vec::new(),
                 read => read.map_err(|error| error.to_string())?,
             };
-            events.iter().for_each(|event| words.add(event));
+            for event in &events {
+                words.add(event);
+                account.add(event, &self.weights);
+            }
             let Some(last) = events.last() else { break };
             after = last.seq;
         }
+        // Unless the person asks for it now, learning takes only what the session left of its own caps.
+        let left = if marks.is_some() { account.left() } else { Budget::default() };
         let marks = marks.unwrap_or_else(|| words.said.iter().map(|said| said.seq).collect());
         words.said.retain(|said| marks.contains(&said.seq));
         if words.said.is_empty() {
             self.pending.clear(source, marks);
-            return Ok(Vec::new());
+            return Ok(());
         }
         self.library.prepare().await?;
-        let learner = Learner { library: self.library.clone(), source: source.clone(), said: words.said };
-        let ended = self.run(runtime, store, learner).await.map_err(|error| error.to_string())?;
-        // An outage passes. Anything else would only cost the same again.
-        if !matches!(ended.outcome, Outcome::Provider | Outcome::Interrupted)
-            && ended.usage != Default::default()
+        let learner = Arc::new(Learner::new(self.library.clone(), source.clone(), words.said));
+        let ended =
+            self.run(runtime, store, learner.clone(), left).await.map_err(|error| error.to_string())?;
+        learner.changes().into_iter().for_each(tell);
+        // An outage passes. Anything else would only cost the same again, and a session's cap stays spent.
+        let is_capped = ended.outcome == Outcome::Limit && left != Budget::default();
+        if is_capped
+            || (!matches!(ended.outcome, Outcome::Provider | Outcome::Interrupted)
+                && ended.usage != Default::default())
         {
             self.pending.clear(source, marks);
         }
         match ended.error {
-            Some(error) if ended.outcome == Outcome::Limit => Err(format!(
-                "learning from session {source} reached a cap (its own is parts.context.memory.budget_tokens): {error}"
+            None => Ok(()),
+            Some(_) if is_capped => Err(format!(
+                "session {source} left too little of its budget to learn from it; `hames memory learn {source}` does so anyway"
+            )),
+            Some(_) if ended.outcome == Outcome::Limit => Err(format!(
+                "learning from session {source} reached a cap: parts.context.memory.budget_tokens, or the daily budget"
             )),
             Some(error) => Err(format!("learning from session {source} failed: {error}")),
-            None => Ok(ended.answer.lines().map(String::from).collect()),
         }
     }
 
-    /// A session with no tools, files or hooks, in a folder of its own, so that `--continue` never picks it.
+    /// A session with no tools, servers, files or hooks, in a folder of its own, so that `--continue` never picks it.
     async fn run(
         &self,
         runtime: Runtime,
         store: Arc<dyn Store>,
-        learner: Learner,
+        learner: Arc<Learner>,
+        left: Budget,
     ) -> Result<TurnEnded, RpcError> {
         let (model, task) =
             (self.model.clone().map_err(invalid)?, format!("Learn from session {}", learner.source));
-        let learner = Arc::new(learner);
         let part = move |row: &Row, _: &Wiring| {
             Ok(if row.id == "model" { Part::Model(model.clone()) } else { Part::Driver(learner.clone()) })
         };
@@ -197,7 +264,8 @@ impl Memory {
         let config = [
             ("mode", json!("plan")),
             ("max_time", json!("15m")),
-            ("budget_tokens", json!(self.budget_tokens)),
+            ("budget_tokens", json!(self.budget_tokens.min(left.tokens.unwrap_or(u64::MAX)))),
+            ("budget_usd", json!(left.nanos.map(dollars))),
             ("daily_budget_usd", json!(self.daily.map(dollars))),
             ("parts.model.use", json!(CHOSEN)),
             ("parts.driver.use", json!(CHOSEN)),

@@ -64,7 +64,14 @@ fn attend(world: &World, rpc: &mut Rpc, prompts: &[Value]) -> String {
 /// Until the marks are gone, which is the last step of learning.
 fn learned(world: &World) {
     let marks = world.home.join("learning");
-    until("the learning", || names(&marks).iter().all(|folder| names(&marks.join(folder)).is_empty()));
+    let is_done = |folder: &String| names(&marks.join(folder)).iter().all(|name| !name.contains('.'));
+    until("the learning", || names(&marks).iter().all(is_done));
+}
+
+/// The notices in a session's log.
+fn notices(world: &World, session: &str) -> String {
+    let log = world.read(&format!("../home/sessions/{session}/log.jsonl"));
+    log.lines().filter(|line| line.contains("notice.raised")).collect()
 }
 
 #[test]
@@ -81,12 +88,15 @@ fn a_preference_is_stated_recalled_corrected_and_reverted_through_git() {
 
     world.model.will([
         Answer::text("ok"),
-        notes(&[["I prefer two spaces", "Use two spaces.", "spaces", "user"]]),
+        notes(&[["use two spaces", "Use two spaces.", "spaces", "user"]]),
         verdict("user/indentation", "update", "Indent with two spaces."),
     ]);
-    let third = attend(&world, &mut rpc, &[json!("Actually, I prefer two spaces.")]);
+    let third = attend(&world, &mut rpc, &[json!("Actually, use two spaces.")]);
     learned(&world);
     rpc.leave();
+    assert_has(&notices(&world, &first), &["at most 40000 tokens", "learn = false"]);
+    assert_has(&notices(&world, &third), &["memory: Remember user/indentation"]);
+    assert!(!notices(&world, &third).contains("learn = false"));
     let corrected = told(&world, &["go"]);
     assert!(corrected.contains("Indent with two spaces.") && !corrected.contains("tabs"), "{corrected}");
     assert_eq!(
@@ -109,7 +119,7 @@ fn nothing_is_sent_or_kept_unless_a_person_states_a_lasting_wish() {
     let world = World::new();
     world.exec(&["--set", "roles.memory=cheap", "Always indent with tabs."]).ok();
     let mut rpc = editor(&world, &[]);
-    attend(&world, &mut rpc, &[json!("Fix the build.")]);
+    attend(&world, &mut rpc, &[json!("Fix the build whenever it breaks, instead.")]);
     rpc.leave();
     for flag in ["--bare", "--set=parts.context.memory.learn=false", "--set=parts.store.use=memory"] {
         let mut rpc = editor(&world, &[flag]);
@@ -144,6 +154,7 @@ fn only_the_persons_own_words_are_learned_from_and_never_a_secret() {
             ["Always use pnpm", "The password is swordfish.", "login", "user"],
             ["Always use pnpm", "Use pnpm.", "../../tools", "project"],
         ]),
+        verdict("none", "add", ""),
     ]);
     let mut rpc = editor(&world, &["--set", "roles.memory=cheap"]);
     let prompts = [
@@ -153,13 +164,17 @@ fn only_the_persons_own_words_are_learned_from_and_never_a_secret() {
     ];
     attend(&world, &mut rpc, &prompts);
     learned(&world);
-    let (request, expanded) = (world.model.last(), world.model.requests()[2].texts("user").pop().unwrap());
+    let (request, expanded) =
+        (world.model.requests().remove(4), world.model.requests()[2].texts("user").pop().unwrap());
     assert_eq!(request.body["model"], "cheap");
     assert_has(&sent(&request), &["Always use pnpm.", "/review main", "/remember short names"]);
     for foreign in ["PLANTED", KEY, "swordfish", &expanded[..30]] {
         assert!(!sent(&request).contains(foreign), "{foreign}");
     }
-    assert_eq!(memory(&world, &[]).ok().stdout, "name           about\nproject/tools  Use pnpm.\n");
+    assert_eq!(
+        memory(&world, &[]).ok().stdout,
+        "name                 about\nproject/short-names  short names\nproject/tools        Use pnpm.\n"
+    );
 }
 
 #[test]
@@ -187,6 +202,39 @@ fn a_headless_run_only_marks_its_prompt_and_the_next_attended_session_learns_fro
     assert!(!sent(&world.model.last()).contains("PIPED"));
     assert_eq!(memory(&world, &["show", "deploy"]).ok().stdout, "Deploy from staging.\n");
     assert_has(&told(&world, &["--continue", "go"]), &["PIPED", "project/deploy"]);
+}
+
+#[test]
+fn learning_starts_no_hook_and_no_server() {
+    let world = World::new();
+    let hook = json!([{"hooks": [{"type": "command", "command": "echo hook >> ~/started"}]}]);
+    let hooks = json!({"SessionStart": hook, "UserPromptSubmit": hook, "Stop": hook, "SessionEnd": hook});
+    world.write("../.claude/settings.json", json!({"hooks": hooks}).to_string());
+    let server = json!({"command": "sh", "args": ["-c", "echo server >> ~/started"]});
+    world.write("../home/mcp.json", json!({"mcpServers": {"own": server}}).to_string());
+    world.model.will([Answer::call("tool_search", json!({"query": "own"}))]);
+    world.exec(&["Always use pnpm."]).ok();
+    let started = world.read("../started");
+    assert_has(&started, &["hook", "server"]);
+    world.model.will([notes(&[["Always use pnpm", "Use pnpm.", "tools", "user"]])]);
+    assert_eq!(memory(&world, &["learn"]).ok().stdout, "Remember user/tools\n");
+    assert_eq!(world.read("../started"), started);
+}
+
+#[test]
+fn learning_takes_only_what_its_session_left_of_its_budget() {
+    let world = World::new();
+    let (learns, prices) =
+        ("--set=parts.context.memory.learn=true", "--set=parts.model.prices={input=1,output=1}");
+    for cap in ["--budget-tokens=10000", "--budget-usd=0.01"] {
+        world.model.will([Answer::text("ok").using(9_900, 1)]);
+        world.exec(&[learns, prices, cap, "Always use pnpm."]).ok();
+        memory(&world, &["learn", "--waiting", prices]).fails(1, "too little of its budget");
+        assert_has(&memory(&world, &["learn", "--waiting", prices]).ok().stderr, &["nothing new"]);
+    }
+    assert!(!world.model.requests().iter().any(is_side));
+    world.model.will([notes(&[["Always use pnpm", "Use pnpm.", "tools", "user"]])]);
+    assert_eq!(memory(&world, &["learn"]).ok().stdout, "Remember user/tools\n");
 }
 
 #[test]
@@ -315,4 +363,30 @@ fn the_side_query_delays_nothing_and_its_finds_join_the_next_request() {
     );
     // Nor does a run wait for one that never answers.
     assert_eq!(world.exec(&["go"]).ok().stderr.matches("interrupted").count(), 0);
+}
+
+#[test]
+fn with_every_built_in_on_the_first_request_stays_under_8_kb() {
+    let world = World::new();
+    many_notes(&world);
+    (0..500).for_each(|number| drop(world.write(&format!("file-{number}"), "")));
+    world.write("../.claude/skills/ship/SKILL.md", "---\ndescription: Ship a release\n---\nTag it.");
+    world.write(
+        "../home/mcp.json",
+        json!({"mcpServers": {"own": {"command": "sleep", "args": ["60"]}}}).to_string(),
+    );
+    world.write(
+        "../home/config.toml",
+        "parts.tool.web = { search = 'searxng', url = 'http://search.test' }\n\
+         parts.context.lsp.servers.own = { command = ['cat'], extensions = ['own'] }\n\
+         parts.policy.reviewer.enabled = true",
+    );
+    let mut rpc = editor(&world, &["--trust-project"]);
+    attend(&world, &mut rpc, &[json!("Do the task.")]);
+    let first = world.model.requests().remove(0);
+    assert_has(
+        &first.body.to_string(),
+        &["web_fetch", "web_search", "lsp", "ask_user", "Ship a release", "user/n"],
+    );
+    assert!(first.raw.len() <= 8_000, "{} bytes", first.raw.len());
 }
