@@ -79,6 +79,12 @@ impl Caller {
             let Ok(Some(notification)) = subscription.next().await else { return };
             if let Notification::Event { event, .. } = &notification {
                 seen = event.seq;
+                // A call may ask the same again, and that is a new request.
+                if event.kind == ApprovalAnswered::KIND
+                    && let Ok(Some(Payload::ApprovalAnswered(answered))) = event.payload()
+                {
+                    asking.remove(&answered.call);
+                }
                 due = due.or((approvals && CHANGES.contains(&event.kind.as_str())).then_some(seen));
             }
             self.peer.tell(notification).await;

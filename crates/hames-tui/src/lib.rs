@@ -32,6 +32,8 @@ pub trait Host {
     fn connect(&self) -> impl Future<Output = Result<Arc<dyn Client>, RpcError>>;
     /// Has the person edit a text. Meanwhile the terminal is as it was before the interface.
     fn edit(&self, text: &str) -> Result<String, String>;
+    /// Runs `hames` with these arguments in a folder. It has the terminal meanwhile, and reports its own failure.
+    fn subcommand(&self, arguments: &[String], folder: &Path) -> Result<(), String>;
     /// Saves the clipboard's picture, and returns its absolute path.
     fn paste_image(&self) -> Result<PathBuf, String>;
     /// Puts text on this machine's clipboard, if it has one.

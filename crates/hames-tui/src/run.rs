@@ -184,6 +184,12 @@ impl<H: Host> Runner<'_, H> {
                     let edited = self.step_aside(|host| host.edit(&text))?;
                     then(&mut self.app, edited);
                 }
+                (Effect::Subcommand(arguments, folder), _) => {
+                    self.draw();
+                    if let Err(problem) = self.step_aside(|host| host.subcommand(&arguments, &folder))? {
+                        self.app.note(Level::Error, problem);
+                    }
+                }
                 (Effect::Suspend, _) => drop(self.step_aside(|_| kill_current_process_group(Signal::TSTP))?),
                 (Effect::Copy(text), _) => {
                     // Over SSH, only the terminal can reach the person's clipboard.

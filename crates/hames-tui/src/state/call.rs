@@ -7,7 +7,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 /// A built-in tool, its main argument, and what it does while it runs and once it has.
-const VERBS: [(&str, &str, &str, &str); 12] = [
+const VERBS: &[(&str, &str, &str, &str)] = &[
     ("shell", "command", "Running", "Ran"),
     ("read", "path", "Reading", "Read"),
     ("write", "path", "Writing", "Wrote"),
@@ -20,6 +20,11 @@ const VERBS: [(&str, &str, &str, &str); 12] = [
     ("exit_plan", "", "Proposing a plan", "Plan approved"),
     ("tool_search", "query", "Looking for a tool", "Looked for a tool"),
     ("history", "query", "Recalling", "Recalled"),
+    ("memory", "query", "Reading notes on", "Read notes on"),
+    ("skill", "name", "Loading the skill", "Loaded the skill"),
+    ("web_fetch", "url", "Fetching", "Fetched"),
+    ("web_search", "query", "Searching the web for", "Searched the web for"),
+    ("lsp", "symbol", "Looking up", "Looked up"),
 ];
 
 #[derive(Clone, Default)]
@@ -65,10 +70,21 @@ impl ShownCall {
         VERBS.iter().any(|(tool, ..)| *tool == self.tool)
     }
 
+    /// The tool's name, or for an MCP server's `server: tool`.
+    pub fn name(&self) -> String {
+        self.tool.strip_prefix("mcp__").map_or(self.tool.clone(), |rest| rest.replacen("__", ": ", 1))
+    }
+
     /// What it does, and to what.
-    pub fn title(&self) -> (&str, String) {
+    pub fn title(&self) -> (String, String) {
         let Some((_, main, doing, done)) = VERBS.iter().find(|(tool, ..)| *tool == self.tool) else {
-            return (&self.tool, self.arguments.to_string());
+            let pairs = |all: &serde_json::Map<String, Value>| {
+                all.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+            };
+            return (
+                self.name(),
+                self.arguments.as_object().map_or_else(|| self.arguments.to_string(), pairs),
+            );
         };
         let verb = match self.status {
             None => *doing,
@@ -88,7 +104,7 @@ impl ShownCall {
             }
             _ => self.argument(main).trim().into(),
         };
-        (verb, subject)
+        (verb.into(), subject)
     }
 
     pub fn finished(mut self, finished: ToolFinished, now: u64) -> Self {

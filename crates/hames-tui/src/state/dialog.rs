@@ -55,7 +55,9 @@ pub struct Dialog {
     pub preview: Vec<Entry>,
     /// Called when the text or the selection has changed.
     pub moved: Option<Act>,
-    pub cancelled: Option<fn(&mut App)>,
+    pub cancelled: Option<Act>,
+    /// It came up by itself, and the person has not turned to it. Before this time, no key answers it.
+    pub unasked_until: Option<u64>,
 }
 
 impl Dialog {

@@ -141,7 +141,9 @@ mod tests {
     fn joined_emoji_and_syllables_move_and_go_as_one() {
         let mut editor = Editor::default();
         editor.insert("a👩‍👩‍👧\u{1112}\u{1161}\u{11ab}中");
-        [Action::Left, Action::Left, Action::Backspace, Action::Delete].map(|action| editor.act(action));
+        [Action::Left, Action::Left, Action::Backspace, Action::Delete]
+            .into_iter()
+            .for_each(|action| editor.act(action));
         assert_eq!((editor.text(), editor.caret()), ("a中", 1));
     }
 

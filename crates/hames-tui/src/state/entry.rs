@@ -1,6 +1,6 @@
 //! The things that a transcript is made of.
 
-use hames_protocol::methods::{Approval, Status};
+use hames_protocol::methods::{Approval, Loaded, Status, Untrusted};
 use serde::Deserialize;
 
 use super::call::ShownCall;
@@ -54,6 +54,8 @@ pub enum Entry {
     /// A title, and rows of a name and a text.
     Report(String, Vec<(String, String)>),
     Context(Box<Status>),
+    Loaded(Vec<Loaded>),
+    Untrusted(Box<Untrusted>),
 }
 
 /// The conversation as a Markdown file.

@@ -36,6 +36,8 @@ pub enum Effect {
     PasteImage(Then<Result<PathBuf, String>>),
     Copy(String),
     Notify(String),
+    /// The arguments of `hames`, and the folder to run it in.
+    Subcommand(Vec<String>, PathBuf),
     Suspend,
     Redraw,
 }
@@ -108,6 +110,7 @@ pub struct App {
     pub session: Option<Session>,
     /// The session can take input: it is open on a connection that works.
     pub is_ready: bool,
+    pub has_asked_for_trust: bool,
     pub transcript: Transcript,
     pub draft: Editor,
     /// What was sent before the session was ready.
@@ -148,6 +151,7 @@ impl App {
             start,
             session,
             is_ready,
+            has_asked_for_trust: false,
             transcript,
             draft,
             unsent,
@@ -185,6 +189,17 @@ impl App {
             prompt.is_claimed || (self.draft.is_empty() && self.now >= prompt.guarded_until)
         };
         self.prompt.as_ref().is_some_and(has_keys)
+    }
+
+    /// A text that may begin with a path, with that taken from the working folder or the home.
+    pub fn short_path(&self, text: &str) -> String {
+        let below =
+            |folder: &str| text.strip_prefix(folder)?.strip_prefix('/').filter(|_| !folder.is_empty());
+        let in_home = || Some(format!("~/{}", below(self.setup.env.get("HOME")?)?));
+        below(&self.setup.folder.to_string_lossy())
+            .map(String::from)
+            .or_else(in_home)
+            .unwrap_or_else(|| text.into())
     }
 
     pub fn note(&mut self, level: Level, text: impl Into<String>) {

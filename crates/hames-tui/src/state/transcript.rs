@@ -2,7 +2,7 @@
 //!
 //! Entries are handed on and not kept, so memory does not grow with the session.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hames_protocol::*;
 use serde::Deserialize;
@@ -21,8 +21,7 @@ pub enum Phase {
     /// Its request began at this time, and no words have come.
     Thinking(u64),
     Writing,
-    /// A side request with this role.
-    Aside(String),
+    Compacting,
     /// The next attempt is at this time.
     Retrying(u64),
 }
@@ -39,9 +38,13 @@ pub struct Transcript {
     pub inbox: Vec<Input>,
     pub todos: Vec<Todo>,
     pub last_reply: String,
+    /// Requests that run beside the conversation's own, such as for memory or a search. They show nothing.
+    side_requests: BTreeSet<u64>,
     /// The turn whose first input is still to come.
     opening: Option<u64>,
     is_own_command: bool,
+    /// The open side requests that run beside other requests, and so are no phase.
+    beside: Vec<u64>,
 }
 
 /// The person's own words in an input, if it has any.
@@ -55,6 +58,11 @@ pub fn words(input: &Input) -> Option<String> {
             && own.clone().any(|other| matches!(other, Content::Text { text } if text.contains(&name)))
     };
     Some(Content::join(own.clone().filter(|piece| !named(piece)))).filter(|words| !words.is_empty())
+}
+
+fn recalled(piece: &Content) -> Option<Entry> {
+    let Content::Fragment(Fragment { name, text }) = piece else { return None };
+    Some(Entry::Folded(format!("Recalled {}", name.strip_prefix("memory ")?), text.clone()))
 }
 
 fn note(level: Level, text: impl Into<String>) -> Entry {
@@ -112,7 +120,7 @@ impl Transcript {
                         (_, Some(Content::Fragment(news))) if input.kind != InputKind::Inject => {
                             out.push(Entry::Folded(first_line(&news.text).into(), news.text.clone()));
                         }
-                        _ => {}
+                        _ => out.extend(input.content.iter().filter_map(recalled)),
                     }
                 }
             }
@@ -122,12 +130,30 @@ impl Transcript {
                     fragment.text,
                 ));
             }
-            Payload::RequestStarted(started) => {
-                self.opening.take_if(|_| started.aside.is_none());
-                self.end_request(
-                    started.aside.map_or(Phase::Thinking(now), |aside| Phase::Aside(aside.role)),
-                    out,
-                );
+            Payload::RequestStarted(RequestStarted { request, aside: Some(aside), .. })
+                if matches!(&*aside.role, "memory" | "search") =>
+            {
+                self.beside.push(request);
+            }
+            Payload::RequestFinished(RequestFinished { request, .. })
+            | Payload::RequestFailed(RequestFailed { request, .. })
+                if self.beside.contains(&request) =>
+            {
+                self.beside.retain(|open| *open != request);
+            }
+            Payload::RequestStarted(started) => match started.aside.as_ref().map(|aside| &*aside.role) {
+                None => {
+                    self.opening = None;
+                    self.end_request(Phase::Thinking(now), out);
+                }
+                Some("summary" | "compaction") => self.end_request(Phase::Compacting, out),
+                Some(_) => drop(self.side_requests.insert(started.request)),
+            },
+            Payload::RequestFailed(RequestFailed { request, .. })
+            | Payload::RequestFinished(RequestFinished { request, .. })
+                if self.side_requests.contains(&request) =>
+            {
+                self.side_requests.remove(&request);
             }
             Payload::RequestFailed(RequestFailed { error, retry_in_ms, .. }) => {
                 let dropped = if self.phase == Phase::Writing { " The reply above is dropped." } else { "" };
@@ -139,7 +165,7 @@ impl Transcript {
                 out.extend(retry_in_ms.map(|_| note(Level::Warning, text)));
             }
             Payload::RequestFinished(RequestFinished { reply, .. }) => {
-                if !matches!(self.phase, Phase::Aside(_)) {
+                if self.phase != Phase::Compacting {
                     self.reply(reply, now, out);
                 }
                 self.phase = Phase::Nothing;

@@ -19,6 +19,12 @@ pub enum Input {
     Background([u8; 3]),
 }
 
+impl Input {
+    pub fn is_digit(&self) -> bool {
+        matches!(self, Self::Key(key) if key.typed().is_some_and(|letter| letter.is_ascii_digit()))
+    }
+}
+
 #[derive(Default)]
 pub struct Decoder {
     held: Vec<u8>,

@@ -2,6 +2,7 @@
 
 use hames_protocol::methods::{AnswerParams, Approval, Verdict};
 use hames_protocol::{Lasting, Rule};
+use serde_json::Value;
 
 use super::dialog::{Outcome, steer};
 use crate::keys::Action;
@@ -12,7 +13,7 @@ use crate::state::{App, Effect, Prompt};
 use crate::tty::decode::Input;
 
 /// A key that comes sooner after a prompt, or after typing, was not meant for the prompt.
-const GUARD_MS: u64 = 500;
+pub const GUARD_MS: u64 = 500;
 
 pub fn requested(app: &mut App, id: u64, approval: Approval) {
     if app.approvals.is_empty() && app.has_focus != Some(true) {
@@ -62,6 +63,20 @@ fn answer(app: &mut App, id: u64, answer: Verdict) {
         app.draft.insert(&answer.reason);
         return app.note(Level::Warning, "That is no longer being asked.");
     };
+    let rules = Rule::list(&approval.asked.rules);
+    match answer.lasting {
+        Lasting::Once => {}
+        Lasting::Session => app.note(Level::Info, format!("Allowed for this session: {rules}")),
+        Lasting::Project => app.note(Level::Info, format!("Allowed in this project from now on: {rules}")),
+    }
+    // The results of the built-in tools show the words themselves.
+    if approval.asked.effects.question.is_some()
+        && !ShownCall::of(&approval.asked.tool, Value::Null).is_built_in()
+    {
+        let words =
+            if answer.allow { format!("You answered: {}", answer.reason) } else { "You declined.".into() };
+        app.note(Level::Info, words);
+    }
     settled(app, id);
     let params = AnswerParams { session: approval.session.clone(), call: approval.asked.call, answer };
     app.try_call(params, move |app, result| {
@@ -98,12 +113,14 @@ fn dialog(id: u64, approval: &Approval) -> Dialog {
         return Dialog::new("Go ahead with this plan?", choices);
     }
     if asked.effects.question.is_some() {
-        let offered =
-            approval.arguments["choices"].as_array().into_iter().flatten().filter_map(|text| text.as_str());
+        // Any other tool asks from inside its call, whose arguments are no part of the question.
+        let offered = approval.arguments["choices"].as_array().filter(|_| asked.tool == "ask_user");
+        let offered = offered.into_iter().flatten().filter_map(|text| text.as_str());
         let choices = offered.map(|text| yes(text.into(), text, Lasting::Once));
+        let decline = choice("Decline to answer", "", move |app| answer(app, id, Verdict::default()));
         return Dialog::new(
             "Your answer",
-            choices.chain([words("Answer in your own words", true, "Your answer")]),
+            choices.chain([words("Answer in your own words", true, "Your answer"), decline]),
         );
     }
     let mut choices = vec![yes("Yes, once".into(), "", Lasting::Once)];
@@ -120,8 +137,6 @@ fn dialog(id: u64, approval: &Approval) -> Dialog {
 pub fn input(app: &mut App, input: &Input, action: Option<Action>) -> bool {
     let (is_prompting, has_draft) = (app.is_prompting(), !app.draft.is_empty());
     let Some(prompt) = &mut app.prompt else { return false };
-    let is_digit =
-        matches!(input, Input::Key(key) if key.typed().is_some_and(|letter| letter.is_ascii_digit()));
     match action {
         Some(Action::Queue) if has_draft && app.completion.is_none() => {
             prompt.is_claimed = !prompt.is_claimed
@@ -130,7 +145,7 @@ pub fn input(app: &mut App, input: &Input, action: Option<Action>) -> bool {
             drop(steer(&mut prompt.dialog, input, action))
         }
         Some(Action::Send) if !is_prompting && !has_draft => {}
-        _ if is_prompting && (is_digit || action == Some(Action::Send)) => {
+        _ if is_prompting && (input.is_digit() || action == Some(Action::Send)) => {
             if let Outcome::Chosen(act) = steer(&mut prompt.dialog, input, action) {
                 act(app);
             }

@@ -3,7 +3,7 @@
 use hames_protocol::methods::{CommandListing, DiffParams, ForkParams, StatusParams, StopJobParams, Way};
 use hames_protocol::{SessionId, TurnOptions};
 
-use super::{first_run, models, pager, reports, restore, resume, sending, session};
+use super::{first_run, loaded, models, pager, reports, restore, resume, sending, session, trust};
 use crate::state::dialog::{Dialog, choice};
 use crate::state::entry::{self, Entry, Level};
 use crate::state::{App, Effect};
@@ -12,7 +12,7 @@ use crate::state::{App, Effect};
 type Run = fn(&mut App, SessionId, &str);
 
 /// Each with its name, what may follow that, and what it does.
-const COMMANDS: [(&str, &str, &str, Run); 23] = [
+const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("help", "", "commands and keys", |app, _, _| reports::help(app)),
     ("model", "[NAME]", "switch the model", |app, _, name| models::model(app, name)),
     ("effort", "[LEVEL]", "how hard the model thinks", |app, _, level| models::effort(app, level)),
@@ -44,6 +44,23 @@ const COMMANDS: [(&str, &str, &str, Run); 23] = [
     ("cost", "", "tokens and money", |app, session, _| reports::cost(app, session)),
     ("status", "", "the session, its model and its limits", |app, session, _| reports::status(app, session)),
     ("permissions", "", "the mode and the rules in force", |app, _, _| reports::permissions(app)),
+    ("loaded", "[KIND]", "instructions, skills, hooks and servers, and what was skipped", loaded::list),
+    ("trust", "", "read and trust the project's hooks, servers and settings", |app, session, _| {
+        when_idle(app, |app| trust::ask(app, session))
+    }),
+    (
+        "memory",
+        "[log|revert]",
+        "show, edit or forget what is remembered",
+        |app, session, words| match words {
+            "" => loaded::memory(app, session),
+            _ => loaded::subcommand(app, "memory", words),
+        },
+    ),
+    ("mcp", "[login NAME]", "MCP servers and how they stand", |app, session, words| match words {
+        "" => loaded::list(app, session, "mcp"),
+        _ => loaded::subcommand(app, "mcp", words),
+    }),
     ("jobs", "", "list and stop background jobs", jobs),
     ("copy", "[code]", "copy the last reply, or its last block of code", copy),
     ("export", "[FILE]", "save the conversation as Markdown", export),
@@ -63,6 +80,21 @@ const COMMANDS: [(&str, &str, &str, Run); 23] = [
     ("detach", "", "leave, and let the session go on", |app, _, _| session::detach(app)),
     ("quit", "", "leave, and end the session's jobs", |app, _, _| session::ask_to_quit(app)),
 ];
+
+/// What other agents call these.
+const ALIASES: [(&str, &str); 5] = [
+    ("clear", "/new"),
+    ("hooks", "/loaded hooks"),
+    ("skills", "/loaded skills"),
+    ("login", "/setup"),
+    ("usage", "/cost"),
+];
+
+/// The command that `name` stands for, unless the session has one of that name.
+pub fn alias(app: &App, name: &str) -> Option<&'static str> {
+    let (_, meant) = ALIASES.iter().find(|(alias, _)| *alias == name)?;
+    all(app).iter().all(|command| command.name != name).then_some(meant)
+}
 
 /// The interface's own, then those of the server's that have another name.
 pub fn all(app: &App) -> Vec<CommandListing> {

@@ -1,7 +1,7 @@
-//! Completes `/commands` and `@files` in the draft.
+//! Completes `/commands`, `@files` and `$skills` in the draft.
 
 use hames_protocol::InputKind;
-use hames_protocol::methods::FileSearchParams;
+use hames_protocol::methods::{FileSearchParams, Loaded, LoadedParams};
 
 use super::{commands, sending};
 use crate::keys::Action;
@@ -19,7 +19,27 @@ pub fn update(app: &mut App) {
             items.retain(|command| command.name.contains(name));
             items.sort_by_key(|command| (command.name != name, !command.name.starts_with(name)));
             let items = items.into_iter().map(|command| (format!("/{}", command.name), command.description));
-            app.completion = offer(range, items.collect());
+            let alias =
+                commands::alias(app, name).map(|meant| (word.clone(), format!("the same as {meant}")));
+            app.completion = offer(range, alias.into_iter().chain(items).collect());
+        }
+        (Some(("$", start)), Some(session)) if !app.draft.text().starts_with('!') => {
+            let start = start.to_owned();
+            app.completion = app.completion.take().filter(|old| old.range.start == range.start);
+            app.try_call(LoadedParams { session }, move |app, all| {
+                if app.draft.argument() == range && app.draft.text()[range.clone()] == word {
+                    // A whole name needs no list, which would take the key that sends.
+                    let fits = |one: &Loaded| {
+                        one.kind == "skill"
+                            && !one.skipped
+                            && one.name.starts_with(&start)
+                            && one.name != start
+                    };
+                    let skills = all.unwrap_or_default().into_iter().filter(fits);
+                    app.completion =
+                        offer(range, skills.map(|skill| (format!("${}", skill.name), skill.note)).collect());
+                }
+            });
         }
         (Some(("@", query)), Some(session)) => {
             // The last matches stay until the next have come, so that the list does not flicker.

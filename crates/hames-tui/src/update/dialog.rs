@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::approvals::GUARD_MS;
 use crate::keys::Action;
 use crate::state::App;
 use crate::state::dialog::{Act, Dialog};
@@ -52,6 +53,23 @@ pub fn steer(dialog: &mut Dialog, input: &Input, action: Option<Action>) -> Outc
         _ => {}
     }
     Outcome::Open
+}
+
+/// A dialog that nobody asked for takes no key that may belong to what the person is typing.
+pub fn is_for_the_draft(app: &mut App, input: &Input, action: Option<Action>) -> bool {
+    let Some(dialog) = &mut app.dialog else { return false };
+    let Some(until) = dialog.unasked_until else { return false };
+    let is_answer = action == Some(Action::Send) || input.is_digit();
+    match action {
+        Some(Action::Up | Action::Down) if app.now >= until => dialog.unasked_until = None,
+        Some(Action::Interrupt) => {}
+        _ if is_answer && app.now >= until && app.draft.is_empty() => {}
+        _ => {
+            dialog.unasked_until = Some(app.now + GUARD_MS);
+            return true;
+        }
+    }
+    false
 }
 
 pub fn input(app: &mut App, input: &Input, action: Option<Action>) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use hames_protocol::RpcError;
 use hames_protocol::methods::*;
@@ -32,7 +33,7 @@ fn is_local(provider: &ProviderListing) -> bool {
 
 /// Shows a step. Leaving it goes back to the first.
 fn step(app: &mut App, dialog: Dialog) {
-    app.dialog = Some(Dialog { cancelled: Some(begin), ..dialog });
+    app.dialog = Some(Dialog { cancelled: Some(Rc::new(begin)), ..dialog });
 }
 
 fn or_again<T>(then: impl FnOnce(&mut App, T)) -> impl FnOnce(&mut App, Result<T, RpcError>) {
@@ -65,7 +66,7 @@ pub fn begin(app: &mut App) {
         let mut dialog = Dialog::new("Where does your model run?", choices.chain([choice("another endpoint", "OpenAI-compatible", endpoint)]))
             .saying("hames uses an API key, billed by the token, or a model on this machine. Chat subscriptions such as ChatGPT Plus or Claude Pro do not apply.")
             .filtered();
-        dialog.cancelled = app.session.is_none().then_some(session::quit);
+        dialog.cancelled = app.session.is_none().then(|| Rc::new(session::quit) as _);
         app.dialog = Some(dialog);
     });
 }

@@ -6,6 +6,7 @@ mod completion;
 mod composer;
 mod dialog;
 mod first_run;
+mod loaded;
 mod models;
 mod pager;
 mod reports;
@@ -13,6 +14,7 @@ mod restore;
 mod resume;
 mod sending;
 pub mod session;
+mod trust;
 
 use crate::keys::Action;
 use crate::state::{App, Effect};
@@ -36,6 +38,7 @@ pub fn input(app: &mut App, input: Input) {
             pager::input(app, &input, action);
             approvals::guard(app);
         }
+        _ if dialog::is_for_the_draft(app, &input, action) => composer::input(app, input, action),
         _ if app.dialog.is_some() => {
             dialog::input(app, &input, action);
             approvals::guard(app);

@@ -20,7 +20,7 @@ pub fn help(app: &mut App) {
     let commands = commands::all(app).into_iter();
     let rows = commands.map(|command| (format!("/{} {}", command.name, command.hint), command.description));
     app.entries.push(Entry::Report("Commands".into(), rows.collect()));
-    let marks = [("@", "mention a file"), ("!", "at the start, run a shell command")];
+    let marks = [("@", "mention a file"), ("$", "use a skill"), ("!", "at the start, run a shell command")];
     let keys = ACTIONS.iter().filter(|(.., help)| !help.is_empty());
     let keys = keys.map(|(action, .., help)| {
         (app.keymap.keys(*action).take(2).collect::<Vec<_>>().join(", "), help.to_string())

@@ -76,7 +76,7 @@ fn picker(app: &App, title: &str, sessions: Vec<SessionSummary>) -> Dialog {
         choice
     });
     let mut dialog = Dialog::new(title, choices).filtered();
-    dialog.cancelled = app.session.is_none().then_some(session::quit);
+    dialog.cancelled = app.session.is_none().then(|| Rc::new(session::quit) as _);
     let sessions = Rc::new(sessions);
     dialog.moved = Some(Rc::new(move |app| {
         preview(app, &sessions);

@@ -42,6 +42,8 @@ pub fn send(app: &mut App, text: String, kind: InputKind) {
     {
         let options = TurnOptions { run: Some(command.into()), ..TurnOptions::default() };
         start(app, text, Vec::new(), options, None);
+    } else if let Some(meant) = name.and_then(|name| commands::alias(app, name)) {
+        send(app, meant.into(), kind);
     } else if let Some(name) = name {
         if commands::run(app, name, rest.trim()) {
         } else if commands::all(app).iter().any(|command| command.name == name) {

@@ -1,9 +1,11 @@
 //! Opening, following and leaving a session.
 
+use std::rc::Rc;
+
 use hames_protocol::methods::*;
 use hames_protocol::{ErrorCode, Event, InputKind, Notification, RpcError, SessionId};
 
-use super::{approvals, first_run, resume, sending};
+use super::{approvals, first_run, loaded, resume, sending, trust};
 use crate::Start;
 use crate::keys::Action;
 use crate::state::dialog::{Dialog, choice};
@@ -89,12 +91,27 @@ fn read_status(app: &mut App, opened: Result<OpenResponse, RpcError>, is_new: bo
     match opened {
         Ok(opened) => {
             app.try_call(StatusParams { session: opened.session.clone() }, move |app, status| match status {
+                Ok(status) if may_ask_for_trust(app, &opened, &status) => {
+                    let (id, folder) = (opened.session.clone(), opened.folder.clone());
+                    let same = id.clone();
+                    let again =
+                        move |app: &mut App| if is_new { create(app) } else { open(app, same.clone()) };
+                    let go_on = move |app: &mut App| follow(app, opened.clone(), status.clone(), is_new);
+                    app.has_asked_for_trust = true;
+                    trust::at_start(app, id, folder, Rc::new(again), Rc::new(go_on));
+                }
                 Ok(status) => follow(app, opened, status, is_new),
                 Err(error) => failed(app, error),
             })
         }
         Err(error) => failed(app, error),
     }
+}
+
+/// A yes opens the session anew, which must cost no work.
+fn may_ask_for_trust(app: &App, opened: &OpenResponse, status: &Status) -> bool {
+    let is_at_rest = status.activity == Activity::Idle && status.jobs.is_empty() && !opened.shared;
+    app.session.is_none() && !app.has_asked_for_trust && !opened.notices.is_empty() && is_at_rest
 }
 
 fn follow(app: &mut App, opened: OpenResponse, status: Status, is_new: bool) {
@@ -116,7 +133,9 @@ fn follow(app: &mut App, opened: OpenResponse, status: Status, is_new: bool) {
         release(app, &other, |_| {});
     }
     opened.open_calls.iter().for_each(|call| app.transcript.expect(call, false));
-    app.entries.extend(opened.notices.into_iter().map(|notice| Entry::Note(Level::Warning, notice)));
+    for notice in opened.notices {
+        app.note(Level::Warning, loaded::in_own_words(&app.short_path(&notice)));
+    }
     let seq = same.as_ref().map_or(0, |same| same.seq).max(status.seq.saturating_sub(REPLAYED_EVENTS));
     let (is_unused, is_current) = (same.map_or(is_new, |same| same.is_unused), seq >= status.seq);
     let (replayed, commands) = (Some(Vec::new()), Vec::new());

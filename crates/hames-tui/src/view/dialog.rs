@@ -67,11 +67,11 @@ pub fn frame(dialog: &Dialog, app: &App, has_keys: bool) -> Frame {
     }
     frame.add(preview(&dialog.preview, look), look.columns);
     if app.dialog.is_some() {
-        let keys = format!(
-            "{} confirms · {} cancels",
-            app.keymap.name(Action::Send),
-            app.keymap.name(Action::Interrupt)
-        );
+        let key = |action| app.keymap.name(action);
+        let keys = match dialog.unasked_until.is_some() && !app.draft.is_empty() {
+            true => format!("Keys go to your draft. {} turns to the question", key(Action::Down)),
+            false => format!("{} confirms · {} cancels", key(Action::Send), key(Action::Interrupt)),
+        };
         frame.add([Row::default(), row(&keys, DIM).clipped()], look.columns);
     }
     frame

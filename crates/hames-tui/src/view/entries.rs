@@ -1,6 +1,6 @@
 //! How each kind of entry reads.
 
-use hames_protocol::methods::Approval;
+use hames_protocol::methods::{Approval, Loaded, Untrusted};
 use hames_protocol::{CallStatus, Rule};
 use ratatui_core::style::Style;
 
@@ -84,6 +84,8 @@ pub fn rows(entry: &Entry, look: Look) -> Vec<Row> {
             [row(title, BOLD)].into_iter().chain(lines.iter().map(line)).collect()
         }
         Entry::Context(status) => status::context(status, look),
+        Entry::Loaded(all) => loaded(all, look),
+        Entry::Untrusted(one) => untrusted(one, look),
     }
 }
 
@@ -119,7 +121,7 @@ pub fn output_row(line: &str, look: Look) -> Row {
 pub fn heading(call: &ShownCall, mark: &str, style: Style, look: Look) -> Vec<Row> {
     let (verb, subject) = call.title();
     let mut highlighter = Highlighter::new(if call.tool == "shell" { "sh" } else { "" });
-    let start = row(mark, style).and(verb, BOLD).and(if subject.is_empty() { "" } else { " " }, PLAIN);
+    let start = row(mark, style).and(&verb, BOLD).and(if subject.is_empty() { "" } else { " " }, PLAIN);
     let mut lines = subject.lines();
     let first = highlighter.line(start, lines.next().unwrap_or_default());
     if look.whole {
@@ -186,9 +188,12 @@ fn asked(approval: &Approval, change: &str, look: Look) -> Vec<Row> {
         (&approval.asked.effects, ShownCall::of(&approval.asked.tool, approval.arguments.clone()));
     let title = |text: &str| row(look.mark("? ", ""), WARN.bold()).and(text, BOLD);
     if let Some(question) = &effects.question {
-        let heading = if call.tool == "exit_plan" { "The plan" } else { "A question" };
-        let text = approval.arguments["question"].as_str().unwrap_or(question);
-        return [title(heading)]
+        let (heading, text) = match &*call.tool {
+            "exit_plan" => ("The plan".into(), &**question),
+            "ask_user" => ("A question".into(), approval.arguments["question"].as_str().unwrap_or(question)),
+            _ => (format!("{} asks", call.name()), &**question),
+        };
+        return [title(&heading)]
             .into_iter()
             .chain(markdown::render(text, look.columns, look.plain).rows)
             .collect();
@@ -197,7 +202,7 @@ fn asked(approval: &Approval, change: &str, look: Look) -> Vec<Row> {
         _ if call.tool == "shell" => vec![title("Wants to run")],
         (_, subject) if !change.is_empty() => vec![title("Wants to change ").and(&subject, PLAIN)],
         (_, subject) => {
-            vec![title("Wants to call ").and(&call.tool, BOLD).and(" ", PLAIN).and(&subject, PLAIN)]
+            vec![title("Wants to call ").and(&call.name(), BOLD).and(" ", PLAIN).and(&subject, PLAIN)]
         }
     };
     let mut highlighter = Highlighter::new("sh");
@@ -216,6 +221,50 @@ fn asked(approval: &Approval, change: &str, look: Look) -> Vec<Row> {
             .filter(|needs| !needs.is_empty())
             .map(|needs| row("It needs ", DIM).and(needs, WARN).words("")),
     );
+    rows
+}
+
+fn untrusted(one: &Untrusted, look: Look) -> Vec<Row> {
+    let head = [
+        row(look.mark("? ", ""), WARN.bold()).and(&one.origin, BOLD).words("  "),
+        row("  Trusting it allows ", PLAIN).and(&one.allows, WARN).words("  "),
+    ];
+    let bar = look.mark("  │ ", "  ");
+    let text =
+        one.text.trim_end().lines().map(|line| row(bar, DIM).and(line, PLAIN).wrapped(Wrap::Letters, bar));
+    head.into_iter().chain(text).collect()
+}
+
+fn loaded(all: &[Loaded], look: Look) -> Vec<Row> {
+    const TITLES: [(&str, &str); 8] = [
+        ("instructions", "Instructions"),
+        ("skill", "Skills"),
+        ("command", "Commands"),
+        ("rule", "Rules"),
+        ("hook", "Hooks"),
+        ("mcp", "MCP servers"),
+        ("memory", "Memory"),
+        ("lsp", "Language servers"),
+    ];
+    let known = |kind: &str| TITLES.iter().position(|(name, _)| *name == kind);
+    let mut all: Vec<_> = all.iter().collect();
+    all.sort_by_key(|one| (known(&one.kind).unwrap_or(usize::MAX), &one.kind));
+    let mut rows = Vec::new();
+    for group in all.chunk_by(|one, next| one.kind == next.kind) {
+        rows.push(row(known(&group[0].kind).map_or(&group[0].kind, |at| TITLES[at].1), BOLD));
+        for one in group {
+            let (mark, style) = match one.skipped {
+                true => (look.mark("  ✗ ", "  Skipped: "), WARN),
+                false => (look.mark("  ● ", "  "), GOOD),
+            };
+            let origin = if one.origin == one.name { String::new() } else { format!("  {}", one.origin) };
+            rows.push(row(mark, style).and(&one.name, PLAIN).and(&origin, DIM).words("    "));
+            let note = row("    ", DIM).and(&one.note, if one.skipped { WARN } else { DIM });
+            // Why something was skipped is never cut.
+            let note = if one.skipped || look.whole { note.words("    ") } else { note.clipped() };
+            rows.extend((!one.note.is_empty()).then_some(note));
+        }
+    }
     rows
 }
 

@@ -68,6 +68,9 @@ pub fn frame(app: &App, printer: &mut Printer) -> Frame {
     let mut bottom = Frame::default();
     if let Some(open) = &app.dialog {
         bottom.append(dialog::frame(open, app, true));
+        if open.unasked_until.is_some() && !app.draft.is_empty() {
+            bottom.append(composer::frame(app));
+        }
     } else {
         bottom.add(working::rows(app), columns);
         if let Some(prompt) = &app.prompt {

@@ -80,8 +80,7 @@ fn activity(app: &App, since: u64) -> Row {
         Phase::Retrying(at) => {
             (format!("Trying again in {}", duration(at.saturating_sub(app.now).div_ceil(1_000))), WARN)
         }
-        Phase::Aside(role) if role == "summary" => ("Compacting the conversation".into(), BOLD),
-        Phase::Aside(role) => (format!("Asking for a {role}"), BOLD),
+        Phase::Compacting => ("Compacting the conversation".into(), BOLD),
         _ if transcript.argument_bytes > 500 => {
             (format!("Writing a call, {}B", count(transcript.argument_bytes as u64)), BOLD)
         }

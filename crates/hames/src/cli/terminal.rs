@@ -91,13 +91,13 @@ async fn open(setup: Setup, start: Start, prompt: Option<String>, plain: bool) -
         preferences(&file).map_err(|problem| Failure::usage(format!("{}: {problem}", file.display())))?;
     preferences.plain |= plain;
     let data = places.data_folder.join("terminal");
-    let desk = Desk { setup: setup.clone(), data: data.clone(), has_edited: Cell::new(false) };
+    let desk = Desk { setup: setup.clone(), data: data.clone(), has_stepped_aside: Cell::new(false) };
     let (mut signals, mut stopped) = (Signals::listen().map_err(Failure::failed)?, None);
     let stop = async {
         // An editor shares the terminal, and with it each ctrl+c that is pressed there.
         loop {
             let signal = signals.next().await;
-            if !(desk.has_edited.take() && signal.code == super::exit::SIGNAL + 2) {
+            if !(desk.has_stepped_aside.take() && signal.code == super::exit::SIGNAL + 2) {
                 break stopped = Some(signal);
             }
         }
@@ -127,7 +127,7 @@ fn preferences(file: &Path) -> Result<Preferences, String> {
 struct Desk {
     setup: Setup,
     data: PathBuf,
-    has_edited: Cell<bool>,
+    has_stepped_aside: Cell<bool>,
 }
 
 #[allow(clippy::disallowed_methods, reason = "these are the person's own programs, and are waited for")]
@@ -177,10 +177,17 @@ impl hames_tui::Host for Desk {
             Ok(status) => Err(status.to_string()),
             Err(error) => Err(error.to_string()),
         };
-        self.has_edited.set(true);
+        self.has_stepped_aside.set(true);
         let _ = fs::remove_file(&path);
         let edited = edited.map_err(|why| format!("The editor `{editor}` failed ({why}), so the draft is as it was. VISUAL or EDITOR names another."))?;
         Ok(String::from_utf8_lossy(&edited).replace("\r\n", "\n"))
+    }
+
+    fn subcommand(&self, arguments: &[String], folder: &Path) -> Result<(), String> {
+        let run = |own| shell("exec \"$@\"").arg(own).args(arguments).current_dir(folder).status();
+        let status = std::env::current_exe().and_then(run);
+        self.has_stepped_aside.set(true);
+        status.map(drop).map_err(|error| format!("Cannot run hames {}: {error}", arguments.join(" ")))
     }
 
     fn paste_image(&self) -> Result<PathBuf, String> {

@@ -1,0 +1,9 @@
+//! The terminal interface, on a real pseudo-terminal whose output an emulator turns into a screen.
+
+mod commands;
+mod composer;
+mod endings;
+mod project;
+mod pty;
+mod screen;
+mod task;
