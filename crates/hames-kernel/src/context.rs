@@ -3,7 +3,7 @@
 use hames_protocol::{Actor, Content, ContextAdded, Fragment, Item, Payload, Prompt, Values};
 
 use crate::journal::entries;
-use crate::parts::{ContextRequest, Parts, Wanted};
+use crate::parts::{ContextRequest, Parts};
 use crate::{Halt, Session, State, budget};
 
 const WITHDRAWN: &str = "This context no longer applies.";
@@ -11,7 +11,6 @@ const WITHDRAWN: &str = "This context no longer applies.";
 /// Logs a changed budget, the prompt if there is none yet, and each fragment that is new or changed.
 pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
     let parts = &session.parts;
-    parts.tools.wait(Wanted::Required).await.map_err(Halt::Failed)?;
     let (prompt, current) = session.read(|state| (state.prompt.clone(), state.fragments.clone()));
     let caps = session.read(|state| Some(budget::caps(session, state)).filter(|caps| *caps != state.budget));
     let mut payloads = Vec::from_iter(caps.map(Payload::from));

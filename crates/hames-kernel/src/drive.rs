@@ -65,6 +65,9 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
     if let Some(command) = turn.state().options.run {
         return turn.run_for_the_person(&command).await;
     }
+    turn.unless_halted(session.parts.tools.wait(crate::parts::Wanted::Required))
+        .await?
+        .map_err(Halt::Failed)?;
     turn.reach(Moment::Start).await?;
     context::refresh(session).await?;
     if let Some(focus) = turn.state().options.compact {

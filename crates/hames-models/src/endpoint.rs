@@ -9,7 +9,7 @@ use bytes::Bytes;
 use hames_kernel::parts::{ModelError, ModelErrorKind};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, NoProxy, Proxy, Response, Url, redirect};
+use reqwest::{Client, ClientBuilder, NoProxy, Proxy, Response, Url, redirect};
 
 use crate::Variables;
 use crate::failure::{cause, name};
@@ -83,26 +83,29 @@ impl Endpoint {
         self.url.scheme() == "http" || is_loopback(&self.url)
     }
 
+    fn builder(&self) -> ClientBuilder {
+        #[allow(
+            deprecated,
+            reason = "the other provider adds post-quantum key exchange, and minutes to every build"
+        )]
+        let _already_installed = rustls::crypto::ring::default_provider().install_default();
+        // A redirect would take the conversation to a host that the user never named.
+        let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
+        builder =
+            builder.connect_timeout(CONNECT_TIMEOUT).user_agent(concat!("hames/", env!("CARGO_PKG_VERSION")));
+        if let Some(proxy) = &self.proxy {
+            builder = builder.proxy(proxy.clone());
+        }
+        if !self.tls {
+            // Reading the system's certificates would take longer than all the rest of start-up.
+            builder = builder.tls_certs_only([]);
+        }
+        builder
+    }
+
     fn client(&self) -> Result<&Client, ModelError> {
         let build = || {
-            #[allow(
-                deprecated,
-                reason = "the other provider adds post-quantum key exchange, and minutes to every build"
-            )]
-            let _already_installed = rustls::crypto::ring::default_provider().install_default();
-            // A redirect would take the conversation to a host that the user never named.
-            let mut builder = Client::builder().no_proxy().redirect(redirect::Policy::none());
-            builder = builder
-                .connect_timeout(CONNECT_TIMEOUT)
-                .user_agent(concat!("hames/", env!("CARGO_PKG_VERSION")));
-            if let Some(proxy) = &self.proxy {
-                builder = builder.proxy(proxy.clone());
-            }
-            if !self.tls {
-                // Reading the system's certificates would take longer than all the rest of start-up.
-                builder = builder.tls_certs_only([]);
-            }
-            builder.build().map_err(|error| {
+            self.builder().build().map_err(|error| {
                 format!("cannot set up HTTPS: {}; install your system's CA certificates, and check that SSL_CERT_FILE, if set, names a PEM file without a BOM", cause(&error))
             })
         };
@@ -166,6 +169,11 @@ impl Endpoint {
             },
         )
     }
+}
+
+/// A client for another protocol at `address`, with the same certificates and the proxies in `variables`.
+pub fn client_builder(address: &str, variables: &Variables) -> Result<ClientBuilder, String> {
+    Ok(Endpoint::new(address, HeaderMap::new(), variables)?.builder())
 }
 
 /// Posts JSON to an address, by way of the proxies in `variables`, and returns the answer.

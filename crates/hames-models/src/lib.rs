@@ -18,7 +18,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 pub use codecs::Api;
-pub use endpoint::{Connections, post};
+pub use endpoint::{Connections, client_builder, post};
 pub use keys::{KeyFiles, Mint};
 pub use providers::{Catalogue, Choice, Providers, Settings, is_preset};
 

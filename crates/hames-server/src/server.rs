@@ -82,6 +82,8 @@ impl Server {
         setup.settings.splice(..0, settings);
         setup.config_files.splice(..0, own.config_files.clone());
         setup.policy_files.extend(own.policy_files.clone());
+        setup.guarded_files.extend(own.guarded_files.clone());
+        setup.mcp_servers = own.mcp_servers.clone().into_iter().chain(setup.mcp_servers).collect();
         (setup.trust_project, setup.bare) =
             (setup.trust_project || own.trust_project, setup.bare || own.bare);
         if setup.entry.is_empty() {

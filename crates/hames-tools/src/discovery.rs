@@ -38,7 +38,11 @@ impl TypedTool for ToolSearch {
     }
 
     async fn run(&self, args: Args, call: &CallContext) -> Output {
+        let is_known = call.tools().all().iter().any(|tool| tool.spec.name == args.query.trim());
         let missing = tokio::select! {
+            biased;
+            // No tool that is on its way could match better.
+            () = async {}, if is_known => String::new(),
             waited = call.tools().wait(Wanted::All) => waited.err().map(|why| format!("\n{why}")).unwrap_or_default(),
             () = call.cancelled() => String::new(),
         };

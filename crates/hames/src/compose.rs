@@ -200,6 +200,7 @@ impl Runtime {
             keeps.then(|| wiring.agent()).transpose()?.map(|agent| agent as Arc<dyn Signer>),
         );
         let modes = Box::new(Switch(wiring.mode.clone(), wiring.usable_modes()));
+        wiring.mcp.start();
         let Wiring { folder, project, .. } = wiring;
         let parts = Parts {
             folder,

@@ -101,8 +101,7 @@ fn is_provider_key(wiring: &Wiring, name: &str) -> bool {
         || wiring.key_variables.iter().any(|configured| configured == name)
 }
 
-fn provider_keys(wiring: &Wiring) -> Secrets {
-    let secrets = Secrets::default();
+fn with_provider_keys(secrets: Secrets, wiring: &Wiring) -> Secrets {
     for (name, value) in wiring.setup.env.iter().filter(|(name, _)| is_provider_key(wiring, name)) {
         secrets.learn(name, value);
         if value.contains(':') {
@@ -116,7 +115,8 @@ fn provider_keys(wiring: &Wiring) -> Secrets {
 }
 
 pub fn secrets(wiring: &Wiring) -> Secrets {
-    let secrets = provider_keys(wiring);
+    // Shared with the MCP servers, whose tokens come later.
+    let secrets = with_provider_keys(wiring.mcp.secrets.clone(), wiring);
     wiring
         .setup
         .env
@@ -132,7 +132,7 @@ pub fn secrets(wiring: &Wiring) -> Secrets {
 
 /// The variables that commands get. A key is left out under any name that holds it.
 pub fn without_provider_keys(wiring: &Wiring) -> Variables {
-    let (keys, mut variables) = (provider_keys(wiring), wiring.setup.env.clone());
+    let (keys, mut variables) = (with_provider_keys(Secrets::default(), wiring), wiring.setup.env.clone());
     variables.retain(|name, value| !is_provider_key(wiring, name) && keys.mask(value.as_str()) == *value);
     variables
 }

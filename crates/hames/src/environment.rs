@@ -166,7 +166,9 @@ fn rights(wiring: &Wiring) -> Rights {
             .into_iter()
             .chain(&setup.config_files)
             .chain(&setup.policy_files)
+            .chain(&setup.guarded_files)
             .cloned()
+            .chain([host.config_file.with_file_name("mcp.json")])
             .chain(wiring.guarded())
             .collect(),
         rules,

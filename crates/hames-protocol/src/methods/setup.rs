@@ -45,6 +45,8 @@ pub struct Setup {
     pub tools: Vec<HostTool>,
     /// MCP servers for this session, by name, each as in the `mcpServers` of a `.mcp.json`. They need no further trust.
     pub mcp_servers: Map<String, Value>,
+    /// Further files that commands must not change, such as those that `mcp_servers` came from.
+    pub guarded_files: Vec<PathBuf>,
     /// Names the host, so that two which share a server never get each other's calls.
     pub host: String,
     /// How many seconds a call waits, unstarted, for a connection that has its tool; by default, 60.

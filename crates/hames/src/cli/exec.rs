@@ -83,11 +83,13 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
         // Only the argument can name a command, and piped text never.
         if let Some(typed) = args.prompt.as_deref().and_then(|prompt| prompt.strip_prefix('/')) {
             let (name, arguments) = typed.split_once(char::is_whitespace).unwrap_or((typed, ""));
-            if client
-                .call(CommandsParams { session: session.clone() })
-                .await?
-                .iter()
-                .any(|command| command.name == name)
+            // A server that is still starting has not listed its prompts.
+            if name.starts_with("mcp__")
+                || client
+                    .call(CommandsParams { session: session.clone() })
+                    .await?
+                    .iter()
+                    .any(|command| command.name == name)
             {
                 content[0] = InputContent::Command { name: name.into(), arguments: arguments.into() };
             }

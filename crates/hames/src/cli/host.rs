@@ -114,6 +114,9 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         .collect();
     let config_files = config.config.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
     let policy_files = config.policy.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
+    let servers =
+        config.mcp_config.iter().map(|path| super::mcp::named(path)).collect::<Result<Vec<_>, _>>()?;
+    let server_files = config.mcp_config.iter().filter_map(|path| path.canonicalize().ok());
     let (trust_project, bare) = (config.trust_project, config.bare);
     Ok(Setup {
         folder,
@@ -121,6 +124,8 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         config_files,
         settings,
         policy_files,
+        mcp_servers: servers.into_iter().flatten().collect(),
+        guarded_files: server_files.filter(|path| path.is_file()).collect(),
         trust_project,
         bare,
         headless: true,
