@@ -105,7 +105,7 @@ actions! {
     Queue "queue" "tab" "complete; while the agent works, queue for when it is done",
     Unqueue "unqueue" "alt+up" "edit the last queued message",
     Newline "newline" "ctrl+j shift+enter alt+enter" "a new line",
-    Interrupt "interrupt" "esc" "stop the agent, or close what is open",
+    Interrupt "interrupt" "esc" "stop the agent, or close what is open; twice at rest, rewind",
     Mode "mode" "shift+tab" "the next mode",
     Transcript "transcript" "ctrl+o" "the whole transcript, with nothing folded",
     History "history" "ctrl+r" "search what you have sent",
@@ -166,10 +166,14 @@ impl Keymap {
         self.0.iter().find(|(bound, _)| *bound == key).map(|(_, action)| *action)
     }
 
-    pub fn keys(&self, action: Action) -> impl Iterator<Item = String> {
-        let keys =
+    pub fn bound(&self, action: Action) -> impl Iterator<Item = Key> {
+        let own =
             self.0.iter().filter(move |(key, bound)| *bound == action && self.action(*key) == Some(action));
-        keys.map(|(key, _)| key.to_string())
+        own.map(|(key, _)| *key)
+    }
+
+    pub fn keys(&self, action: Action) -> impl Iterator<Item = String> {
+        self.bound(action).map(|key| key.to_string())
     }
 
     /// The key to name in a hint.

@@ -17,14 +17,18 @@ impl Palette {
         self.background.is_some_and(|[r, g, b]| 3 * u32::from(r) + 6 * u32::from(g) + u32::from(b) > 1280)
     }
 
-    fn tint(&self, tint: Tint) -> Option<String> {
+    fn tint(&self, tint: Tint, is_deeper: bool) -> Option<String> {
         let background = self.background.filter(|_| self.colour)?;
         let (toward, dark, light) = match tint {
             Tint::Own => ([128, 128, 128], 236, 254),
+            Tint::Added if is_deeper => ([20, 200, 70], 28, 157),
             Tint::Added => ([20, 200, 70], 22, 194),
+            Tint::Removed if is_deeper => ([255, 50, 50], 88, 217),
             Tint::Removed => ([255, 50, 50], 52, 224),
         };
-        let [r, g, b] = [0, 1, 2].map(|at| (u32::from(background[at]) * 84 + toward[at] * 16) / 100);
+        let share = if is_deeper { 40 } else { 16 };
+        let [r, g, b] =
+            [0, 1, 2].map(|at| (u32::from(background[at]) * (100 - share) + toward[at] * share) / 100);
         Some(match (self.true_colour, self.is_light()) {
             (true, _) => format!(";48;2;{r};{g};{b}"),
             (false, is_light) => format!(";48;5;{}", if is_light { light } else { dark }),
@@ -57,7 +61,8 @@ impl Palette {
             (Modifier::REVERSED, ";7"),
             (Modifier::CROSSED_OUT, ";9"),
         ];
-        let tint = row.tint.and_then(|tint| self.tint(tint));
+        let [tint, deeper] =
+            [false, true].map(|is_deeper| row.tint.and_then(|tint| self.tint(tint, is_deeper)));
         let in_place_of_tint = match (row.tint, &tint) {
             (Some(Tint::Added), None) => Some(Color::Green),
             (Some(Tint::Removed), None) => Some(Color::Red),
@@ -67,7 +72,10 @@ impl Palette {
             tint.as_ref().filter(|_| fill).map(|tint| format!("\x1b[0{tint}m\x1b[K")).unwrap_or_default();
         let mut current = tint.clone().filter(|_| fill).unwrap_or_default();
         for span in row.spans() {
-            let mut codes = tint.clone().unwrap_or_default() + self.ink(in_place_of_tint.or(span.style.fg));
+            let background =
+                if span.style.bg.is_some() { deeper.as_deref().or(Some(";7")) } else { tint.as_deref() };
+            let mut codes =
+                background.unwrap_or_default().to_owned() + self.ink(in_place_of_tint.or(span.style.fg));
             codes.extend(
                 MARKS.iter().filter(|(mark, _)| span.style.add_modifier.contains(*mark)).map(|mark| mark.1),
             );

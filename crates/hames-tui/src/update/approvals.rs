@@ -130,7 +130,7 @@ fn dialog(id: u64, approval: &Approval) -> Dialog {
         choices.push(yes(format!("Yes, and always in this project allow {rules}"), "", Lasting::Project));
     }
     choices.push(words("No, and say why", false, "Why not, or what instead?"));
-    Dialog::new("Allow this?", choices).saying(&asked.reason)
+    Dialog::new("Allow this?", choices).saying(format!("Why: {}", asked.reason))
 }
 
 /// Whether the prompt took the input.

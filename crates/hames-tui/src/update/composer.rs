@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use hames_protocol::InputKind;
 use hames_protocol::methods::InterruptParams;
 
-use super::{approvals, completion, models, pager, sending, session};
+use super::{approvals, completion, models, pager, restore, sending, session};
 use crate::keys::Action;
 use crate::state::dialog::{Dialog, choice};
 use crate::state::entry::Level;
@@ -24,6 +24,7 @@ pub fn input(app: &mut App, input: Input, action: Option<Action>) {
             return approvals::guard(app);
         }
         (_, Some(Action::Clear)) => clear(app, flash.map(|(text, _)| text)),
+        (_, Some(Action::Interrupt)) => escape(app, flash.map(|(text, _)| text)),
         (_, Some(action)) => act(app, action),
         (Input::Paste(text), _) => sending::paste(app, text),
         (Input::Key(key), _) => app.draft.insert(&String::from_iter(key.typed())),
@@ -45,7 +46,6 @@ fn act(app: &mut App, action: Action) {
         Action::Queue if app.is_working() => sending::submit(app, InputKind::FollowUp),
         Action::Unqueue => drop(sending::unqueue(app)),
         Action::Newline => app.draft.insert("\n"),
-        Action::Interrupt => interrupt(app),
         Action::Mode => models::next_mode(app),
         Action::Transcript => pager::transcript(app),
         Action::History => search(app),
@@ -70,6 +70,16 @@ fn act(app: &mut App, action: Action) {
 fn interrupt(app: &mut App) {
     if let Some(session) = app.id().filter(|_| app.is_working() || app.prompt.is_some()) {
         app.call(InterruptParams { session }, |_, ()| {});
+    }
+}
+
+fn escape(app: &mut App, flash: Option<String>) {
+    let again = format!("{} again goes back to an earlier message", app.keymap.name(Action::Interrupt));
+    let is_at_rest = app.is_ready && !app.is_working() && app.prompt.is_none() && app.draft.is_empty();
+    match app.id().filter(|_| is_at_rest) {
+        Some(session) if flash.as_ref() == Some(&again) => restore::rewind(app, session),
+        Some(_) => app.flash(again),
+        None => interrupt(app),
     }
 }
 

@@ -104,6 +104,11 @@ fn model(app: &mut App, provider: &str) {
             Some(choice(model.name.strip_prefix(&prefix)?, models::facts(model), pick))
         });
         let dialog = Dialog::new(format!("Which model of {provider}?"), choices);
+        let dialog = match &*provider {
+            "ollama" => dialog.saying("`ollama list` names those that you have."),
+            "llamacpp" => dialog.saying("A server with one model takes any name."),
+            _ => dialog,
+        };
         let hint = if dialog.choices.is_empty() {
             "its name, as the server knows it"
         } else {

@@ -21,19 +21,20 @@ fn question(app: &mut App, params: UntrustedParams, waiting: &[Untrusted], reope
         })));
     }
     let yes = |label: String, hashes: Vec<Hash>| -> Choice {
-        let (params, reopen, no) =
-            (TrustParams { hashes, setup: params.setup.clone() }, reopen.clone(), no.clone());
+        let (params, reopen) = (TrustParams { hashes, setup: params.setup.clone() }, reopen.clone());
         choice(label, "", move |app| {
-            let (reopen, no) = (reopen.clone(), no.clone());
-            app.try_call(params.clone(), move |app, granted| match granted {
-                Ok(()) => {
-                    app.note(Level::Info, "Trusted until it changes. To withdraw that: hames trust --remove");
-                    reopen(app);
+            // At once, so that the next message waits for the hooks.
+            app.is_ready = false;
+            let reopen = reopen.clone();
+            app.try_call(params.clone(), move |app, granted| {
+                match granted {
+                    Ok(()) => app.note(
+                        Level::Info,
+                        "Trusted until it changes. To withdraw that: hames trust --remove",
+                    ),
+                    Err(error) => app.note(Level::Error, error.message),
                 }
-                Err(error) => {
-                    app.note(Level::Error, error.message);
-                    no(app);
-                }
+                reopen(app);
             });
         })
     };
@@ -83,7 +84,6 @@ pub fn ask(app: &mut App, id: SessionId) {
 
 /// Trust takes effect when a session is opened.
 fn close(app: &mut App, session: SessionId, then: Act) {
-    app.is_ready = false;
     app.try_call(UnsubscribeParams { session: session.clone() }, move |app, _| {
         app.try_call(CloseParams { session }, move |app, _| then(app));
     });

@@ -75,12 +75,14 @@ pub fn frame(app: &App) -> Frame {
         false => "Describe a task",
     };
     let mut frame = Frame { rows: vec![Row::default()], ..Frame::default() };
+    frame.rows.extend(look.rule());
     frame.append(field(&app.draft, mark, hint, look.columns, most));
     let lines = app.draft.text().matches('\n').count() + 1;
     if lines > most {
         let line = app.draft.text()[..app.draft.caret()].matches('\n').count() + 1;
         frame.add([row(&format!("  line {line} of {lines}"), DIM).clipped()], look.columns);
     }
+    frame.rows.extend(look.rule());
     frame.caret = frame.caret.filter(|_| !app.is_prompting());
     frame
 }

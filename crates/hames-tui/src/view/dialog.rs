@@ -38,7 +38,8 @@ fn marked(is_selected: bool, look: Look) -> (&'static str, Style) {
 pub fn frame(dialog: &Dialog, app: &App, has_keys: bool) -> Frame {
     let (look, visible, mut frame) = (Look::of(app), dialog.visible(), Frame::default());
     let lines = dialog.lines.iter().flat_map(|text| text.lines()).map(|line| row(line, DIM).words(""));
-    frame.add([Row::default(), row(&dialog.title, BOLD).words("")].into_iter().chain(lines), look.columns);
+    frame.rows.extend([Row::default()].into_iter().chain(look.rule()));
+    frame.add([row(&dialog.title, BOLD).words("")].into_iter().chain(lines), look.columns);
     if let Some(field) = &dialog.field {
         let mut masked = Editor::default();
         masked.insert(&"•".repeat(field.editor.text().chars().count().min(40)));

@@ -1,7 +1,9 @@
 //! A unified diff, with line numbers and colours.
 
+use unicode_segmentation::UnicodeSegmentation;
+
 use super::highlight::Highlighter;
-use super::text::{BAD, BOLD, DIM, GOOD, Row, Tint, Wrap, row};
+use super::text::{BAD, BOLD, DEEPER, DIM, GOOD, PLAIN, Row, Tint, Wrap, row};
 
 pub fn tint(line: &str) -> Option<Tint> {
     match line.as_bytes() {
@@ -46,7 +48,9 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
             };
             let number = next.map(|next| next[side].to_string()).unwrap_or_default();
             let margin = row(&format!("  {number:>digits$} "), DIM).and(sign, style).and(" ", style);
-            rows.push(highlighter.line(margin, text).wrapped(Wrap::Letters, &hang).tinted(tint(line)));
+            // Colours on a removed line would read as if it were still there.
+            let shown = if sign == "-" { margin.and(text, PLAIN) } else { highlighter.line(margin, text) };
+            rows.push(shown.wrapped(Wrap::Letters, &hang).tinted(tint(line)));
             for side in (0..2).filter(|other| *other == side || sign == " ") {
                 left[side] = left[side].saturating_sub(1);
                 next.iter_mut().for_each(|next| next[side] = next[side].saturating_add(1));
@@ -74,12 +78,52 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
             rows.push(row("  ", DIM).and(line, DIM));
         }
     }
+    mark_changed_words(&mut rows, hang.len());
     rows
+}
+
+/// Where some lines are replaced by as many, shows what differs in each pair.
+fn mark_changed_words(rows: &mut [Row], margin: usize) {
+    let mut runs = rows.chunk_by_mut(|one, next| one.tint == next.tint).peekable();
+    while let Some(old) = runs.next() {
+        let replaces = |new: &&mut [Row]| {
+            (old[0].tint, new[0].tint, old.len()) == (Some(Tint::Removed), Some(Tint::Added), new.len())
+        };
+        for (new, old) in runs.next_if(replaces).into_iter().flatten().zip(old) {
+            let (before, after) = (old.text(), new.text());
+            let [before, after] =
+                [&before, &after].map(|text| text.get(margin..).unwrap_or_default().split_word_bounds());
+            let shared = |pairs: &mut dyn Iterator<Item = (&str, &str)>| -> usize {
+                pairs.take_while(|(old, new)| old == new).map(|(same, _)| same.len()).sum()
+            };
+            let (shortest, start) = (
+                before.as_str().len().min(after.as_str().len()),
+                shared(&mut before.clone().zip(after.clone())),
+            );
+            let end = shared(&mut before.rev().zip(after.rev())).min(shortest - start);
+            if (start + end) * 3 > shortest {
+                for row in [old, new] {
+                    *row =
+                        row.marked(std::slice::from_ref(&(margin + start..row.text().len() - end)), DEEPER);
+                }
+            }
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_changed_words_of_a_similar_line_are_marked() {
+        let rows = render(
+            "@@ -1,3 +1,3 @@\n-say(中, Helo) now\n-one\n-a a\n+say(中, Hello) now\n+other\n+a a a\n",
+            false,
+        );
+        let spans = rows.iter().flat_map(Row::spans).filter(|span| span.style.bg.is_some());
+        assert_eq!(spans.map(|span| &*span.content).collect::<Vec<_>>(), ["Helo", "Hello", " a"]);
+    }
 
     #[test]
     fn lines_are_numbered_by_their_own_side_and_a_removed_comment_is_no_heading() {

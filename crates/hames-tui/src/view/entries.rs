@@ -24,14 +24,14 @@ pub fn rows(entry: &Entry, look: Look) -> Vec<Row> {
             row("hames", ACCENT.bold())
                 .and(&format!(" {}  ", env!("CARGO_PKG_VERSION")), DIM)
                 .and(folder, PLAIN),
-            row("/ for commands, @ for files, ! for the shell", DIM).words(""),
+            row("/ for commands, @ for files, ! for the shell, /help for keys", DIM).words(""),
         ],
         Entry::Said { text, .. } => {
             let marks = std::iter::once(look.mark("› ", "You: ")).chain(std::iter::repeat("  "));
             let rows = marks
                 .zip(text.lines())
                 .map(|(mark, line)| row(mark, ACCENT.bold()).and(line, BOLD).words("  "));
-            folded(rows.collect(), limit(SAID), 0)
+            folded(rows.collect(), limit(SAID), 0, look)
                 .into_iter()
                 .map(|row| row.tinted(Some(Tint::Own)))
                 .collect()
@@ -104,10 +104,11 @@ fn fold(title: Row, text: &str, hint: bool, look: Look) -> Vec<Row> {
 }
 
 /// At most `most` rows, of which `last` are from the end.
-fn folded(mut rows: Vec<Row>, most: usize, last: usize) -> Vec<Row> {
+fn folded(mut rows: Vec<Row>, most: usize, last: usize, look: Look) -> Vec<Row> {
     if rows.len() > most {
         let left_out = most - 1 - last..rows.len() - last;
-        let note = row(&format!("  … {} more lines", left_out.len()), DIM);
+        let key = look.unfold.map(|key| format!(" ({key} shows all)")).unwrap_or_default();
+        let note = row(&format!("  {}{} more lines{key}", look.mark("… ", ""), left_out.len()), DIM);
         rows.splice(left_out, [note]);
     }
     rows
@@ -161,10 +162,10 @@ fn call(call: &ShownCall, look: Look) -> Vec<Row> {
         rows.extend(output.filter(|_| change.is_empty()));
         rows.extend(change);
     } else if call.is_own {
-        rows.extend(folded(output.collect(), OWN_OUTPUT, OWN_OUTPUT / 2));
+        rows.extend(folded(output.collect(), OWN_OUTPUT, OWN_OUTPUT / 2, look));
     } else if !change.is_empty() {
         let short = |row: Row| if row.width() > SUBJECT_COLUMNS { row.clipped() } else { row };
-        rows.extend(folded(change, CHANGE, 0).into_iter().map(short).filter(|_| !call.was_shown));
+        rows.extend(folded(change, CHANGE, 0, look).into_iter().map(short).filter(|_| !call.was_shown));
     } else if call.status != Some(CallStatus::NotStarted)
         && (!is_ok || !call.is_built_in() || ["shell", "ask_user"].contains(&&*call.tool))
     {
@@ -177,7 +178,7 @@ fn call(call: &ShownCall, look: Look) -> Vec<Row> {
                 row.words(look.mark("  │ ", "  "))
             }
         };
-        rows.extend(folded(output.map(fit).collect(), OUTPUT + 1, 3));
+        rows.extend(folded(output.map(fit).collect(), OUTPUT + 1, 3, look));
     }
     rows
 }

@@ -19,6 +19,8 @@ pub struct Highlighter {
     block: Option<(&'static str, &'static str)>,
     quotes: &'static str,
     keywords: Vec<&'static str>,
+    /// Numbers and capitals are only words there.
+    is_shell: bool,
     /// What closes the comment or string that an earlier line left open, and its style.
     open: Option<(&'static str, Style)>,
 }
@@ -36,6 +38,7 @@ impl Highlighter {
                 block: block.split_once(' '),
                 quotes,
                 keywords: keywords.split(' ').collect(),
+                is_shell: names.starts_with("sh "),
                 open: None,
             })
         });
@@ -88,10 +91,10 @@ impl Highlighter {
         let (word, after) = rest.split_at(length);
         let style = match first {
             _ if length == 0 => return (first.len_utf8(), PLAIN),
-            '0'..='9' => NUMBER,
+            '0'..='9' if !self.is_shell => NUMBER,
             _ if self.keywords.contains(&word) && !before.ends_with(['.', '-']) => KEYWORD,
             _ if after.starts_with('(') || after.starts_with("!(") => CALL,
-            'A'..='Z' => TYPE,
+            'A'..='Z' if !self.is_shell => TYPE,
             _ => PLAIN,
         };
         (length, style)

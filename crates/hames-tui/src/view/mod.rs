@@ -14,8 +14,9 @@ pub mod text;
 mod working;
 
 use printer::Printer;
-use text::Row;
+use text::{DIM, Row, row};
 
+use crate::keys::{Action, Key};
 use crate::state::App;
 
 /// What is drawn anew whenever it changes.
@@ -48,11 +49,23 @@ pub struct Look {
     pub plain: bool,
     /// Nothing is folded.
     pub whole: bool,
+    /// The key that shows what is folded.
+    pub unfold: Option<Key>,
 }
 
 impl Look {
     pub fn of(app: &App) -> Self {
-        Self { columns: app.size.0, plain: app.plain, whole: app.verbose }
+        Self {
+            columns: app.size.0,
+            plain: app.plain,
+            whole: app.verbose,
+            unfold: app.keymap.bound(Action::Transcript).next(),
+        }
+    }
+
+    /// A line that sets apart the place where keys go.
+    fn rule(self) -> Option<Row> {
+        (!self.plain).then(|| row(&"─".repeat(self.columns - 1), DIM))
     }
 
     fn mark(self, mark: &'static str, words: &'static str) -> &'static str {

@@ -21,15 +21,7 @@ pub fn rows(entries: &[Entry], app: &App) -> Vec<Row> {
 fn marked(shown: &Row, query: &str) -> Row {
     let text = shown.text().to_ascii_lowercase();
     let found: Vec<_> = text.match_indices(query).map(|(at, _)| at..at + query.len()).collect();
-    let letters =
-        shown.spans().iter().flat_map(|span| span.content.chars().map(|letter| (letter, span.style)));
-    text.char_indices().zip(letters).fold(
-        Row::default().tinted(shown.tint),
-        |row, ((at, _), (letter, style))| {
-            let style = if found.iter().any(|range| range.contains(&at)) { style.reversed() } else { style };
-            row.and(letter.encode_utf8(&mut [0; 4]), style)
-        },
-    )
+    shown.marked(&found, PLAIN.reversed())
 }
 
 pub fn frame(pager: &Pager, app: &App) -> Frame {

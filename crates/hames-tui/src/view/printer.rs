@@ -127,7 +127,7 @@ mod tests {
 
     use super::*;
 
-    const LOOK: Look = Look { columns: 40, plain: false, whole: false };
+    const LOOK: Look = Look { columns: 40, plain: false, whole: false, unfold: None };
 
     fn printed(pieces: impl IntoIterator<Item = String>, reply: &str) -> Vec<Row> {
         let mut printer = Printer::default();

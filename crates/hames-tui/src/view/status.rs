@@ -99,10 +99,9 @@ pub fn rows(app: &App) -> Vec<Row> {
         }
         _ => String::new(),
     };
-    let mut rows = vec![Row::default(), row("  ", DIM)];
-    for (text, style) in app.status().map(parts).unwrap_or_default() {
+    let mut rows = Vec::<Row>::new();
+    for (text, style) in app.status().filter(|_| !app.plain).map(parts).unwrap_or_default() {
         match rows.last_mut() {
-            Some(last) if last.width() == 2 => last.push(&text, style),
             Some(last) if last.width() + 3 + width(&text) <= app.size.0 => {
                 last.push(" · ", DIM);
                 last.push(&text, style);
@@ -110,11 +109,10 @@ pub fn rows(app: &App) -> Vec<Row> {
             _ => rows.push(row("  ", DIM).and(&text, style)),
         }
     }
-    if !hint.is_empty() {
-        rows.splice(1.., [row("  ", DIM).and(&hint, DIM).words("  ")]);
-        return rows;
-    }
-    rows.into_iter().take(3).map(Row::clipped).collect()
+    // The composer's rule is gap enough.
+    let gap = (app.prompt.is_some() && app.draft.is_empty()).then(Row::default);
+    let hint = (!hint.is_empty()).then(|| row("  ", DIM).and(&hint, DIM).words("  "));
+    gap.into_iter().chain(rows.into_iter().take(3).map(Row::clipped)).chain(hint).collect()
 }
 
 pub fn context(status: &Status, look: Look) -> Vec<Row> {

@@ -4,6 +4,7 @@
 //! a model, a tool or a file says can command the terminal.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use ratatui_core::style::{Color, Style};
 use ratatui_core::text::{Line, Span};
@@ -19,6 +20,9 @@ pub const BAD: Style = PLAIN.fg(Color::Red);
 pub const WARN: Style = PLAIN.fg(Color::Yellow);
 /// A row is not broken inside text of this style, so that a command can be copied.
 pub const CODE: Style = PLAIN.fg(Color::Cyan);
+
+/// Within a tinted row, a deeper tint.
+pub const DEEPER: Style = PLAIN.bg(Color::Reset);
 
 /// A row's background.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -109,6 +113,19 @@ impl Row {
     pub fn join(mut self, other: &Self) -> Self {
         other.spans().iter().for_each(|span| self.push(&span.content, span.style));
         self
+    }
+
+    /// With `style` laid over these bytes of its text.
+    pub fn marked(&self, ranges: &[Range<usize>], style: Style) -> Self {
+        let letters =
+            self.spans().iter().flat_map(|span| span.content.chars().map(|letter| (letter, span.style)));
+        let (mut marked, mut at) = (Self { line: Line::default(), ..self.clone() }, 0);
+        for (letter, own) in letters {
+            let is_inside = ranges.iter().any(|range| range.contains(&at));
+            marked.push(letter.encode_utf8(&mut [0; 4]), if is_inside { own.patch(style) } else { own });
+            at += letter.len_utf8();
+        }
+        marked
     }
 
     pub fn wrapped(self, wrap: Wrap, hang: &str) -> Self {

@@ -37,7 +37,8 @@ fn diff_shows_the_change_and_rewind_takes_it_and_the_message_back() {
     let mut terminal = Terminal::open(&world, &[]);
     terminal.say("make a file").rests_after("Made.").say("/diff").sees("new.txt (new)\n  1 + fresh");
     terminal
-        .say("/rewind")
+        .press(ESC)
+        .press(ESC)
         .sees("before which message?")
         .press(ENTER)
         .sees("What should go back?")

@@ -16,7 +16,11 @@ fn steady(rows: &str) -> String {
     let is_time = |text: &str| text.strip_suffix('s').is_some_and(|number| number.parse::<u32>().is_ok());
     let line = |line: &str| {
         let parts = line.split(" · ").filter(|part| !is_time(part) && !part.starts_with("Worked for"));
-        parts.collect::<Vec<_>>().join(" · ").replace(env!("CARGO_PKG_VERSION"), "X.Y.Z")
+        parts
+            .collect::<Vec<_>>()
+            .join(" · ")
+            .replace("no sandbox", "sandbox")
+            .replace(env!("CARGO_PKG_VERSION"), "X.Y.Z")
     };
     rows.lines().map(line).collect::<Vec<_>>().join("\n")
 }
@@ -32,15 +36,16 @@ fn a_task_reads_as_reviewed_at_60_and_120_columns() {
             Answer::call("edit", json!({"path": "greet.sh", "old_string": "Helo", "new_string": "Hello"})),
             Answer::shell("seq 20; exit 3"),
             Answer::text(REPLY),
+            Answer::text("The tests are still to be written."),
         ]);
         let mut terminal = Terminal::start(&mut hames(&world, &["--mode", "ask"]), columns, 40);
         terminal
             .sees(READY)
             .say("Fix the typo in the greeting, then run the tests and tell me what was wrong");
-        terminal.answer("Allow this?", "1").sees("Wants to run").sees("Allow this?");
-        insta::assert_snapshot!(format!("approval at {columns}"), steady(&terminal.rows()));
-        terminal.answer("Allow this?", "1").rests_after("/undo").press("/re").sees("/rewind");
-        insta::assert_snapshot!(format!("done at {columns}"), steady(&terminal.rows()));
+        terminal.answer("Allow this?", "1").sees("Wants to run").sees("Allow this?").sees("cached");
+        insta::assert_snapshot!(format!("approval_{columns}"), steady(&terminal.rows()));
+        terminal.answer("Allow this?", "1").rests_after("/undo").press("/rew").sees("/rewind");
+        insta::assert_snapshot!(format!("done_{columns}"), steady(&terminal.rows()));
     }
 }
 

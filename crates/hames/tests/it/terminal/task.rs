@@ -106,8 +106,8 @@ fn always_names_its_rule_and_holds_in_the_next_session() {
         terminal.say("go");
         if is_first {
             terminal
-                .answer("3. Yes, and always in this project allow shell(touch", "3")
-                .sees("from now on: shell(touch");
+                .answer("3. Yes, and always in this project allow command(touch", "3")
+                .sees("from now on: command(touch");
         }
         terminal.rests_after("Made it.").quit();
     }
