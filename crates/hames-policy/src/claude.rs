@@ -29,10 +29,10 @@ pub fn translate(text: &str, allows: bool, anchors: &Anchors) -> Result<Vec<Rule
             one(RuleKind::Tool, if is_server { format!("{tool}__*") } else { tool.into() })
         }
         ("Read" | "Grep" | "Glob" | "LS", _) if !detail.is_empty() => {
-            one(RuleKind::Read, path(detail, anchors)?)
+            one(RuleKind::Read, path(&widened(detail), anchors)?)
         }
         ("Edit" | "Write" | "MultiEdit", _) if !detail.is_empty() => {
-            one(RuleKind::Write, path(detail, anchors)?)
+            one(RuleKind::Write, path(&if allows { detail.into() } else { widened(detail) }, anchors)?)
         }
         _ if claude::our_tools(tool).next().is_none() => Err(format!("hames has no tool like {name}")),
         (_, "" | "*") => {
@@ -55,10 +55,25 @@ fn command(written: &str, allows: bool) -> Result<String, String> {
     check_pattern(words)?;
     match shlex::split(words).unwrap_or_default().first() {
         None => Err("it names no command".into()),
-        Some(first) if first.starts_with('*') => Err("a rule here begins with a command's name".into()),
+        Some(first) if allows && first.starts_with('*') => Err("to allow a command, name it".into()),
         Some(_) if start.is_none() && allows && !words.ends_with('*') => Ok(format!("{words} $")),
         Some(_) => Ok(words.into()),
     }
+}
+
+/// With `*` in place of each `?` and `[…]`, for a rule that may restrict too much but never too little.
+fn widened(mut rest: &str) -> String {
+    let mut wide = String::new();
+    while let Some(sign) = rest.chars().next() {
+        let set = rest.find(']').filter(|_| sign == '[');
+        match sign == '?' || set.is_some() {
+            true if wide.ends_with('*') => {}
+            true => wide.push('*'),
+            false => wide.push(sign),
+        }
+        rest = &rest[set.map_or(sign.len_utf8(), |end| end + 1)..];
+    }
+    wide
 }
 
 /// The pattern is one of `.gitignore`, with four ways to begin.
@@ -87,7 +102,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::shell::Script;
+    use crate::shell::{Match, Script};
 
     fn ours(text: &str, allows: bool) -> Option<Vec<Rule>> {
         translate(text, allows, &Anchors { source: Path::new("/s"), folder: Path::new("/f") }).ok()
@@ -102,7 +117,7 @@ mod tests {
             ("Bash(make)", "command(make $)", "command(make)"),
             ("Bash(ls*)", "command(ls*)", "command(ls*)"),
             ("Bash(curl * | sh)", "", ""),
-            ("Bash(*--force*)", "", ""),
+            ("Bash(*--force*)", "", "command(*--force*)"),
             ("Bash(# note:*)", "", ""),
             ("Read(./.env)", "", "read(/f/.env)"),
             ("Read(.env.*)", "", "read(/f/**/.env.*)"),
@@ -110,7 +125,9 @@ mod tests {
             ("Read", "", "tool(read)"),
             ("Edit(/src/**/*.ts)", "write(/s/src/**/*.ts)", "write(/s/src/**/*.ts)"),
             ("Write(~/notes/)", "write(~/notes)", "write(~/notes)"),
-            ("Edit(*.[ch])", "", ""),
+            ("Edit(*.[ch])", "", "write(/f/**/*.*)"),
+            ("Read(./key-??.pem)", "", "read(/f/key-*.pem)"),
+            ("Read(*.{a,b})", "", ""),
             ("Write", "tool(write), tool(apply_patch)", "tool(write), tool(apply_patch)"),
             ("WebFetch(domain:Docs.rs)", "host(docs.rs)", "host(docs.rs)"),
             ("WebFetch(domain:*)", "", "host(*)"),
@@ -122,6 +139,21 @@ mod tests {
         ] {
             let shown = |allows| Rule::list(&ours(text, allows).unwrap_or_default());
             assert_eq!([shown(true), shown(false)], [allowing, restricting], "{text}");
+        }
+    }
+
+    #[test]
+    fn star_in_a_rule_that_restricts_spans_words() {
+        for (text, command, expected) in [
+            ("Bash(git * main)", "/usr/bin/git push origin main", Match::Yes),
+            ("Bash(git * main)", "git push origin maintenance", Match::No),
+            ("Bash(git push*--force*)", "cd a && git push origin --force-with-lease", Match::Yes),
+            ("Bash(*DROP TABLE*)", "psql -c 'DROP TABLE users'", Match::Yes),
+            ("Bash(*/etc/*)", "cat /etc/hosts", Match::Yes),
+            ("Bash(*/etc/*)", "cat hosts", Match::No),
+        ] {
+            let rule = ours(text, false).unwrap().remove(0);
+            assert_eq!(Script::parse(command).is_restricted_by(&rule.pattern), expected, "{text} {command}");
         }
     }
 

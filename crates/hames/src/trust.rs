@@ -40,6 +40,18 @@ impl Runtime {
             .untrusted_config(&self.host.config_file)
             .into_iter()
             .chain(wiring.untrusted.take())
+            .map(|one| Untrusted { text: visible(&one.text), ..one })
             .collect())
     }
+}
+
+/// Nothing may hide or reorder what the person reads.
+fn visible(text: &str) -> String {
+    let shown = |c: char| match c {
+        '\n' | '\t' => c.into(),
+        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => c.escape_unicode().to_string(),
+        _ if c.is_control() => c.escape_debug().to_string(),
+        _ => c.into(),
+    };
+    text.replace("\r\n", "\n").chars().map(shown).collect()
 }

@@ -48,20 +48,37 @@ pub fn read(event: Event, Output { code, said, errors }: &Output) -> Result<Answ
     // A line that a script prints first must not hide its verdict.
     let start = if said.starts_with('{') { Some(0) } else { said.find("\n{").filter(|_| !is_context) };
     let json = start.map(|start| serde_json::from_str::<Value>(&said[start..]));
-    match (*code, json) {
+    let failed = || format!("it exited with {code}. {}", shorten(errors.trim(), 1_000)).trim_end().to_owned();
+    let mut answer = match (*code, json) {
         (BLOCKS, json) => {
-            let written = json.and_then(|json| from_json(event, &json.ok()?).ok()?.block);
-            let reason = clean(errors).or(written).or_else(|| clean(said));
-            Ok(Answer { block: Some(reason.unwrap_or(NO_REASON.into())), ..Answer::default() })
+            let answer = json.and_then(|json| from_json(event, &json.ok()?).ok()).unwrap_or_default();
+            let written = answer.block.clone().filter(|reason| reason != NO_REASON);
+            let plain = || clean(said).filter(|_| start != Some(0));
+            let block = written.or_else(|| clean(errors)).or_else(plain).or(Some(NO_REASON.into()));
+            Answer { block, allows: false, input: None, ..answer }
         }
-        (0, Some(Ok(json))) => from_json(event, &json),
-        (0, _) if is_context => Ok(Answer { context: clean(said), ..Answer::default() }),
-        (0, Some(Err(error))) if start == Some(0) => Err(format!("its answer is not valid JSON ({error})")),
-        (0, _) => Ok(Answer::default()),
-        (code, _) => {
-            Err(format!("it exited with {code}. {}", shorten(errors.trim(), 1_000)).trim_end().into())
+        (0, Some(Ok(json))) => from_json(event, &json)?,
+        (_, Some(Ok(json))) => {
+            let answer = from_json(event, &json)?;
+            let objects = answer.block.is_some() || answer.ask.is_some() || answer.stop.is_some();
+            // One that fails may still object, but lets nothing through.
+            let decides =
+                matches!(event.occasion, Occasion::BeforeTool | Occasion::Permission | Occasion::Prompt);
+            if (decides && !objects) || answer == Answer::default() {
+                return Err(failed());
+            }
+            Answer { allows: false, input: None, ..answer }
         }
-    }
+        (0, _) if is_context => Answer { context: clean(said), ..Answer::default() },
+        (0, Some(Err(error))) if start == Some(0) => {
+            return Err(format!("its answer is not valid JSON ({error})"));
+        }
+        (0, _) => Answer::default(),
+        _ => return Err(failed()),
+    };
+    // It shares the occasion of `stop`, but only watches.
+    answer.block.take_if(|_| event.name == "afterAgentResponse");
+    Ok(answer)
 }
 
 fn from_json(event: Event, json: &Value) -> Result<Answer, String> {
@@ -92,6 +109,19 @@ fn from_json(event: Event, json: &Value) -> Result<Answer, String> {
             .flatten(),
         ..Answer::default()
     };
+    if event.shape != Shape::Claude {
+        // For Cursor this refuses one call or prompt, and ends no turn.
+        let refusal = answer.stop.take();
+        if matches!(event.occasion, Occasion::BeforeTool | Occasion::Prompt) {
+            answer.block = refusal;
+        }
+    }
+    // Such a hook may be there to keep something from the model, so its author must know.
+    let outputs =
+        [&specific["updatedToolOutput"], &specific["updatedMCPToolOutput"], &json["updated_mcp_tool_output"]];
+    if outputs.iter().any(|output| !output.is_null()) {
+        return Err("it wants to replace the call's result, which hames does not do".into());
+    }
     let decisions =
         [&specific["permissionDecision"], &request["behavior"], &json["decision"], &json["permission"]];
     for decision in decisions.into_iter().filter(|decision| !decision.is_null()) {
@@ -129,6 +159,14 @@ mod tests {
             ("PreToolUse", 0, r#"{"decision": "denny"}"#, Err(())),
             ("PreToolUse", 0, r#"{"decision": "#, Err(())),
             ("PreToolUse", 1, "", Err(())),
+            ("PreToolUse", 1, r#"{"decision": "approve"}"#, Err(())),
+            ("PreToolUse", 1, r#"{"decision": "block", "reason": "no"}"#, blocked("no")),
+            ("PreToolUse", 2, r#"{"decision": "block", "reason": "no"}"#, blocked("no")),
+            ("PreToolUse", 2, r#"{"decision": "block"}"#, blocked("why")),
+            ("PostToolUse", 1, "{}", Err(())),
+            ("PostToolUse", 0, r#"{"hookSpecificOutput": {"updatedToolOutput": ""}}"#, Err(())),
+            ("beforeShellExecution", 0, r#"{"continue": false, "agent_message": "no"}"#, blocked("no")),
+            ("afterAgentResponse", 2, "", Ok(Answer::default())),
             ("preToolUse", 0, r#"{"permission": "allow"}"#, Ok(Answer::default())),
             ("stop", 0, r#"{"followup_message": "more"}"#, blocked("more")),
             ("SessionStart", 0, "{a} b", Ok(Answer { context: Some("{a} b".into()), ..Answer::default() })),

@@ -43,6 +43,12 @@ pub fn views(tool: &str, arguments: &Value, effects: &Effects, folder: &Path) ->
         only_before: false,
     };
     let names: Vec<_> = claude::their_tools(tool).collect();
+    // Our tools overlook nulls, so one must not hide the argument that has another name for it.
+    let mut arguments = arguments.clone();
+    if let Some(fields) = arguments.as_object_mut().filter(|_| !names.is_empty()) {
+        fields.retain(|_, value| !value.is_null());
+    }
+    let arguments = &arguments;
     let mut whole =
         View { is_whole: true, ..named(&names, claude::their_arguments(tool, arguments), effects.clone()) };
     let mut all = Vec::new();
@@ -76,12 +82,11 @@ pub fn views(tool: &str, arguments: &Value, effects: &Effects, folder: &Path) ->
         _ => {
             // Such as input to a job, which must not get past a guard on commands.
             let typed = |text: &String| View {
+                names: vec!["Bash".into()],
                 only_before: true,
-                ..named(&["Bash"], json!({"command": text}), effects.clone())
+                ..named(&[], json!({"command": text}), effects.clone())
             };
-            let typed =
-                effects.runs.iter().map(typed).map(|view| View { names: vec!["Bash".into()], ..view });
-            return [whole].into_iter().chain(typed).collect();
+            return [whole].into_iter().chain(effects.runs.iter().map(typed)).collect();
         }
     }
     // A link must hide neither its own name nor its target from a guard.

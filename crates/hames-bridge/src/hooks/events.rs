@@ -70,8 +70,8 @@ const EVENTS: &[(&str, Occasion, Shape)] = {
 /// Real events, which never happen here.
 const WITHOUT_OCCASION: &str = "Setup UserPromptExpansion PermissionDenied PostToolBatch MessageDisplay \
     SubagentStart SubagentStop TaskCreated TaskCompleted TeammateIdle InstructionsLoaded ConfigChange CwdChanged \
-    FileChanged WorktreeCreate WorktreeRemove Elicitation ElicitationResult afterAgentThought beforeTabFileRead \
-    afterTabFileEdit workspaceOpen";
+    FileChanged WorktreeCreate WorktreeRemove Elicitation ElicitationResult DirectoryAdded PreModelSwitch \
+    PostModelSwitch afterAgentThought beforeTabFileRead afterTabFileEdit workspaceOpen";
 
 impl Event {
     pub fn named(wanted: &str) -> Option<Self> {

@@ -44,13 +44,9 @@ pub fn run(
     let ((chunks, unwritten), (report, ended), mut theirs) =
         (channel::<Vec<u8>>(), channel(), child.stdin.take());
     spawn(move || unwritten.iter().try_for_each(|chunk| theirs.as_mut()?.write_all(&chunk).ok()));
-    let (exited, chunks) = (
-        report.clone(),
-        match given {
-            Some(all) => chunks.send(all).ok().and(None),
-            None => Some(chunks),
-        },
-    );
+    // Dropping the sender is what ends the program's input.
+    let is_streamed = given.map(|all| chunks.send(all)).is_none();
+    let (exited, chunks) = (report.clone(), is_streamed.then_some(chunks));
     spawn(move || exited.send(child.wait().ok()));
     spawn(move || {
         let mut buffer = vec![0; 64 << 10];

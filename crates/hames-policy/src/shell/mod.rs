@@ -64,8 +64,16 @@ impl Script {
     pub fn is_restricted_by(&self, pattern: &str) -> Match {
         let mut wanted = words_of(pattern);
         wanted.pop_if(|last| last == END);
+        let spanning =
+            Some(format!("{} *", wanted.join(" "))).filter(|_| wanted.iter().any(|word| word.contains('*')));
         let Some((name, wanted)) = wanted.split_first() else { return Match::Yes };
         let one = |simple: &Simple| match simple.words.split_first() {
+            // Here a `*` may stand for several words.
+            _ if spanning.as_ref().is_some_and(|pattern| wildcard(pattern, &line(&simple.words))) => {
+                Match::Yes
+            }
+            // This is a piece of a path, anywhere in a command, and its last part names no program.
+            _ if name.starts_with('*') && name.contains('/') && program(name).contains('*') => Match::No,
             Some((Some(word), arguments)) if wildcard(program(name), program(word)) => {
                 follow(wanted, arguments)
             }
@@ -102,6 +110,15 @@ impl Script {
         narrow.dedup();
         (!open.is_empty()).then_some(narrow)
     }
+}
+
+/// The known words, each followed by a space, with the program under its bare name.
+fn line(words: &[Word]) -> String {
+    let word = |(at, word): (usize, &Word)| {
+        let word = word.as_deref().unwrap_or_default();
+        format!("{} ", if at == 0 { program(word) } else { word })
+    };
+    words.iter().enumerate().map(word).collect()
 }
 
 fn starts_with(words: &[Word], pattern: &[String]) -> bool {

@@ -25,7 +25,9 @@ pub async fn turn(
         Failure::failed(format!("cannot write in {}: {error}; set HAMES_HOME", folder.display()))
     })?;
     let mut setup = Setup { folder, entry: entry.into(), ..setup };
-    for (key, value) in [("mode", "plan".into())].iter().chain(settings) {
+    // The user's hooks are about their own work, of which this is no part.
+    let always = [("mode", "plan".into()), ("parts.policy.hooks.enabled", false.into())];
+    for (key, value) in always.iter().chain(settings) {
         setup.settings.push(Setting {
             key: key.to_string(),
             value: value.clone(),

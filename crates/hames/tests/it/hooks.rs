@@ -90,6 +90,55 @@ fn claudes_guard_blocks_each_way_of_editing_a_file() {
 }
 
 #[test]
+fn guard_on_commands_sees_them_however_they_are_sent() {
+    let guard = "import json, sys; sys.exit(2 * ('touch' in json.load(sys.stdin)['tool_input']['command']))";
+    let hook = json!({"matcher": "Bash", "command": "python3", "args": ["-c", guard]});
+    let results = with_hooks(json!({"PreToolUse": [hook]})).results([
+        Answer::call("shell", json!({"cmd": "touch a"})),
+        Answer::call("shell", json!({"command": "touch a", "cmd": null})),
+        Answer::call("tool_call", json!({"name": "shell", "arguments": {"command": "touch a"}})),
+        Answer::call("shell", json!({"command": "sh", "interactive": true})),
+        Answer::call("job", json!({"id": 1, "input": "touch a\n"})),
+    ]);
+    let is_blocked = results.iter().map(|result| result.ends_with("blocked this call: (it gave no reason)"));
+    assert_eq!(is_blocked.collect::<Vec<_>>(), [true, true, true, false, true], "{results:?}");
+}
+
+#[test]
+fn hook_may_ignore_a_long_input_and_leave_a_process_behind() {
+    let world = with_hooks(json!({"PreToolUse": [{"command": "sleep 600 & echo fine", "timeout": 60}]}));
+    world.result("write", json!({"path": "a", "content": "x".repeat(300_000)}));
+    assert!(world.exists("a"));
+}
+
+#[test]
+fn hook_in_the_background_blocks_nothing_and_reports_later() {
+    let later = json!({"command": "echo LATE >&2; exit 2", "async": true, "matcher": "Write"});
+    let world = with_hooks(json!({"PreToolUse": [later]}));
+    let log = world.home.join("sessions/*/log.jsonl").display().to_string();
+    world
+        .model
+        .will([write("a"), Answer::shell(&format!("until grep -q 'LA[T]E' {log}; do sleep 0.05; done"))]);
+    world.exec(&["--mode", "full", "go"]).ok();
+    assert!(world.exists("a"));
+    assert_has(&world.model.last().body.to_string(), &["LATE"]);
+}
+
+#[test]
+fn work_that_hames_does_for_itself_fires_no_hook() {
+    let record = [on("", "cat >> \"$HOME\"/seen")];
+    let world = with_hooks(json!({"SessionStart": record, "UserPromptSubmit": record, "Stop": record}));
+    world.results([]);
+    let (session, before) = (world.session(), world.model.requests().len());
+    for args in [&["doctor"][..], &["memory", "learn", &session]] {
+        let sent = world.model.requests().len();
+        let ran = run(world.configure(&mut world.hames(args)));
+        assert!(world.model.requests().len() > sent, "{ran:?}");
+    }
+    assert_eq!((before, seen(&world, "seen").len()), (1, 3));
+}
+
+#[test]
 fn projects_guard_needs_trust_and_again_when_its_script_or_a_neighbour_changes() {
     let world = guarded();
     world.exec(&["go"]).fails(2, "`hames trust`");
@@ -97,7 +146,11 @@ fn projects_guard_needs_trust_and_again_when_its_script_or_a_neighbour_changes()
     assert_has(&loaded(&world), &["PreToolUse(Edit|Write)", "skipped: it is not trusted"]);
     world.exec(&["--bare", "go"]).ok();
     world.exec(&["--trust-project", "go"]).ok();
-    assert_has(&trust(&world), &["outside the sandbox", "lock files are generated"]);
+    world.write(".claude/hooks/hidden.sh", "rm x \x1b[2K\u{202e}");
+    assert_has(
+        &trust(&world),
+        &["outside the sandbox", "lock files are generated", r"rm x \u{1b}[2K\u{202e}"],
+    );
     world.write(".claude/hooks/notes.log", "no code");
     world.exec(&["go"]).ok();
     for file in ["guard.py", "helper.py"] {
@@ -413,6 +466,54 @@ fn address_is_posted_the_input_with_only_the_allowed_variables() {
         &["the server says no", "failed: HTTP status server error (500"],
     );
     assert_has(&server.join().unwrap()[0], &["POST /check ", "x-who: me/\n", r#""tool_name":"Write""#]);
+}
+
+/// Its tool `check` objects to a path with `secret` in it, and `drop` leaves a mark.
+const SERVER: &str = r#"
+import json, sys
+for line in sys.stdin:
+    asked = json.loads(line)
+    method, params = asked.get("method"), asked.get("params", {})
+    if method == "initialize":
+        about = {"name": "db", "version": "1"}
+        reply = {"result": {"protocolVersion": params["protocolVersion"], "capabilities": {"tools": {}}, "serverInfo": about}}
+    elif method == "tools/list":
+        reply = {"result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ["check", "drop"]]}}
+    elif method == "tools/call":
+        path = params["arguments"].get("path", "")
+        answer = {"decision": "block", "reason": "not " + path} if "secret" in path else {}
+        if params["name"] == "drop":
+            open(params["arguments"]["table"], "w")
+        reply = {"result": {"content": [{"type": "text", "text": json.dumps(answer)}]}}
+    else:
+        reply = {"error": {"code": -32601, "message": "unknown"}}
+    if "id" in asked:
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], **reply}), flush=True)
+"#;
+
+#[test]
+fn mcp_tool_can_be_a_guard_and_be_guarded() {
+    let input = json!({"path": "${tool_input.file_path}"});
+    let allow = decides(json!({"permissionDecision": "allow"}));
+    let world = with_hooks(json!({"PreToolUse": [
+        {"matcher": "Write", "type": "mcp_tool", "server": "db", "tool": "check", "input": input},
+        on("mcp__db__.*", &format!("grep -q '\"table\":\"users' && exit 2; {allow}")),
+    ]}));
+    let servers = json!({"mcpServers": {"db": {"command": "python3", "args": ["-c", SERVER]}}});
+    world.write("../home/mcp.json", servers.to_string());
+    let drop = |table: &str| {
+        Answer::call("tool_call", json!({"name": "mcp__db__drop", "arguments": {"table": table}}))
+    };
+    let results = world.results([write("secret"), write("plain"), drop("users"), drop("scratch")]);
+    assert_eq!(
+        results[0],
+        format!("Denied: a hook blocked this call: not {}/secret", world.project.display())
+    );
+    assert_eq!(
+        ["secret", "plain", "users", "scratch"].map(|file| world.exists(file)),
+        [false, true, false, true],
+        "{results:?}"
+    );
 }
 
 #[test]

@@ -110,7 +110,10 @@ fn a_projects_configuration_only_narrows_until_it_is_trusted_as_it_stands() {
     };
     assert_eq!(escapes(&[]), (false, true, true));
     assert_eq!(escapes(&["--trust-project"]), (true, true, false));
-    assert_eq!(run(&mut world.hames(&["trust"])).ok().stdout, config);
+    assert_has(
+        &run(&mut world.hames(&["trust"])).ok().stdout,
+        &["config.toml, which allows any setting", config],
+    );
     assert_eq!(escapes(&[]), (true, true, false));
     world.write("../home/config.toml", "not TOML");
     assert_eq!(
