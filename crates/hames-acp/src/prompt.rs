@@ -31,7 +31,7 @@ pub fn read(
     if let Some(InputContent::Text { text }) = content.first()
         && let Some(line) = text.trim().strip_prefix('/')
         && let (name, arguments) = line.split_once(char::is_whitespace).unwrap_or((line, ""))
-        && commands.iter().any(|command| command.name == name)
+        && (name.starts_with("mcp__") || commands.iter().any(|command| command.name == name))
     {
         let (name, arguments) = (name.to_owned(), arguments.trim().to_owned());
         if name != COMPACT {

@@ -26,6 +26,15 @@ impl Agent {
 
     /// Returns the turn that takes the input.
     async fn start(&mut self, session: &SessionId, params: &Value, kind: InputKind) -> Result<u64, RpcError> {
+        // An MCP server's prompts come after the session has opened.
+        let commands = prompt::with_own(self.client.call(CommandsParams { session: session.clone() }).await?);
+        let update = prompt::commands(&commands);
+        if let Some(open) =
+            self.sessions.get_mut(session).filter(|open| prompt::commands(&open.commands) != update)
+        {
+            open.commands = commands;
+            self.update(session, update);
+        }
         let (content, options) =
             prompt::read(params, self.sessions.get(session).map_or(&[], |open| &open.commands))?;
         let start =

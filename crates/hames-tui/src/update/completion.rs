@@ -1,7 +1,7 @@
 //! Completes `/commands`, `@files` and `$skills` in the draft.
 
 use hames_protocol::InputKind;
-use hames_protocol::methods::{FileSearchParams, Loaded, LoadedParams};
+use hames_protocol::methods::{CommandsParams, FileSearchParams, Loaded, LoadedParams};
 
 use super::{commands, sending};
 use crate::keys::Action;
@@ -13,6 +13,12 @@ pub fn update(app: &mut App) {
     let word = app.draft.text()[range.clone()].to_owned();
     let offer =
         |range, items: Vec<_>| (!items.is_empty()).then_some(Completion { range, items, selected: 0 });
+    if let Some(session) = app.id().filter(|_| app.draft.text() == "/") {
+        // An MCP server's prompts come after the session has opened.
+        app.try_call(CommandsParams { session }, |app, commands| {
+            app.session.iter_mut().zip(commands).for_each(|(session, commands)| session.commands = commands);
+        });
+    }
     match (word.split_at_checked(1), app.id()) {
         (Some(("/", name)), _) if word == app.draft.text() => {
             let mut items = commands::all(app);

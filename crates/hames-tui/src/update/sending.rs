@@ -46,7 +46,7 @@ pub fn send(app: &mut App, text: String, kind: InputKind) {
         send(app, meant.into(), kind);
     } else if let Some(name) = name {
         if commands::run(app, name, rest.trim()) {
-        } else if commands::all(app).iter().any(|command| command.name == name) {
+        } else if name.starts_with("mcp__") || commands::all(app).iter().any(|command| command.name == name) {
             let command = InputContent::Command { name: name.into(), arguments: rest.trim().into() };
             start(app, text, vec![command], TurnOptions::default(), Some(InputKind::FollowUp));
         } else {
