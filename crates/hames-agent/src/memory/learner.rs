@@ -63,18 +63,20 @@ impl Learner {
         let levels: Vec<_> = self.library.levels.iter().map(|(level, _)| level.to_string()).collect();
         let role = self.library.levels.iter().find(|(level, _)| *level == Level::Agent).map(|(_, folder)| {
             format!(
-                "  Or \"agent\" if it is about how to act in the role {}.\n",
+                " Or \"agent\" if it is about how to act in the role {}.",
                 folder.trim_start_matches("agents/")
             )
         });
+        let task = include_str!("extract.md").replace("{agent}", &role.unwrap_or_default());
         let shown: String = messages.iter().map(|text| format!("\n<message>\n{text}\n</message>")).collect();
         let text = json!({"type": "string"});
         let note = object(
             json!({"quote": text, "text": text, "name": text, "level": {"type": "string", "enum": levels}}),
         );
-        let schema = object(json!({"notes": {"type": "array", "items": note}}));
+        // Without a most, a small model may repeat a note until its output is used up.
+        let schema = object(json!({"notes": {"type": "array", "items": note, "maxItems": MAX_NEW_NOTES}}));
         let reply =
-            ask(turn, format!("{}{}{shown}", include_str!("extract.md"), role.unwrap_or_default()), schema)
+            ask(turn, format!("{task}\nThese are the user's messages from one session:\n{shown}"), schema)
                 .await?;
         let notes = reply["notes"].as_array().ok_or_else(|| {
             Halt::Failed(
@@ -156,8 +158,8 @@ impl Learner {
                 (Some(old), Some("forget"), _) => {
                     return Ok(Some(("Forget", Change { id: old.id.clone(), text: None })));
                 }
-                (Some(old), Some("update"), merged) if merged.is_some() || !old.text.contains('\n') => {
-                    let merged = merged.filter(|merged| *merged != old.text).unwrap_or(&text);
+                // One that comes back unchanged has not taken the new note in, and may be about something else.
+                (Some(old), Some("update"), Some(merged)) if bare(merged) != bare(&old.text) => {
                     return Ok(Some((
                         "Update",
                         Change { id: old.id.clone(), text: Some(rewritten(old, merged)) },

@@ -43,8 +43,14 @@ pub struct Transcript {
     /// The turn whose first input is still to come.
     opening: Option<u64>,
     is_own_command: bool,
-    /// The open side requests that run beside other requests, and so are no phase.
-    beside: Vec<u64>,
+    command: Option<Command>,
+}
+
+/// The next input is a command's prompt, and is shown as it was typed.
+#[derive(Deserialize)]
+struct Command {
+    text: Hash,
+    typed: String,
 }
 
 /// The person's own words in an input, if it has any.
@@ -111,7 +117,20 @@ impl Transcript {
                 self.is_own_command = options.run.is_some();
             }
             Payload::TurnEnded(ended) => self.end_turn(ended, now, out),
-            Payload::Input(input) => self.inbox.push(input),
+            Payload::StateSet(set) => {
+                self.command = set
+                    .values
+                    .get("command")
+                    .and_then(|value| Command::deserialize(value).ok())
+                    .or(self.command.take());
+            }
+            Payload::Input(mut input) => {
+                let is_its = |command: &mut Command| command.text == Hash::of(Content::join(&input.content));
+                if let Some(command) = self.command.take_if(is_its) {
+                    input.content = vec![Content::text(command.typed)];
+                }
+                self.inbox.push(input);
+            }
             Payload::InputWithdrawn(gone) => self.inbox.retain(|input| input.id != gone.input),
             Payload::InputTaken(taken) => {
                 for input in self.inbox.extract_if(.., |input| taken.inputs.contains(&input.id)) {
@@ -129,17 +148,6 @@ impl Transcript {
                     format!("To the model: {}", first_line(&fragment.text)),
                     fragment.text,
                 ));
-            }
-            Payload::RequestStarted(RequestStarted { request, aside: Some(aside), .. })
-                if matches!(&*aside.role, "memory" | "search") =>
-            {
-                self.beside.push(request);
-            }
-            Payload::RequestFinished(RequestFinished { request, .. })
-            | Payload::RequestFailed(RequestFailed { request, .. })
-                if self.beside.contains(&request) =>
-            {
-                self.beside.retain(|open| *open != request);
             }
             Payload::RequestStarted(started) => match started.aside.as_ref().map(|aside| &*aside.role) {
                 None => {

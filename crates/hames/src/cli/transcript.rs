@@ -93,7 +93,7 @@ impl Transcript {
             Payload::NoticeRaised(notice) => lines.push(format!("! {}", notice.text)),
             Payload::RequestStarted(RequestStarted { request, aside: Some(aside), .. }) => {
                 self.asides.insert(*request);
-                lines.push(format!("[asking for a {}]", aside.role));
+                lines.extend((aside.role != "memory").then(|| format!("[asking for a {}]", aside.role)));
             }
             Payload::CallMade(made) => self.expect(std::slice::from_ref(&made.call)),
             Payload::ApprovalRequested(asked) => lines.extend(

@@ -31,7 +31,7 @@ struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { learn: None, agent: None, index_bytes: 2_000, budget_tokens: 40_000 }
+        Self { learn: None, agent: None, index_bytes: 1_500, budget_tokens: 40_000 }
     }
 }
 

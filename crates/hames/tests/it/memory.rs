@@ -249,7 +249,12 @@ fn a_new_note_is_added_skipped_or_makes_an_old_one_forgotten() {
     assert_eq!(learn(verdict("user/tests", "skip", "")), "");
     assert_eq!(learn(verdict("user/tests", "forget", "")), "Forget user/tests\n");
     memory(&world, &["revert"]).ok();
-    assert_eq!(learn(verdict("user/unknown", "forget", "")), "Remember user/tests-2\n");
+    for unfit in
+        [verdict("user/unknown", "forget", ""), verdict("user/tests", "update", "Run the tests first")]
+    {
+        assert_eq!(learn(unfit), "Remember user/tests-2\n");
+        memory(&world, &["revert"]).ok();
+    }
     world.model.will([Answer::text("I cannot.")]);
     memory(&world, &["learn"]).fails(1, "no list of notes");
 }

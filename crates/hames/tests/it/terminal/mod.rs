@@ -3,6 +3,7 @@
 mod commands;
 mod composer;
 mod endings;
+mod learning;
 mod project;
 mod pty;
 mod screen;
