@@ -113,7 +113,11 @@ def svg(capture: str) -> str:
             if not text:
                 restyle(style, [int(code or 0) for code in codes.split(";")])
                 continue
-            backs += [style["back"]] if "back" in style else []
+            if "back" in style:
+                # A row's first tint reaches the right edge, though the capture leaves erased cells out.
+                start, cells = (column, len(text)) if backs else (0, COLUMNS)
+                band = f'x="{MARGIN + start * CELL:.1f}" y="{top}" width="{cells * CELL:.1f}"'
+                backs.append(f'<rect {band} height="{LINE}" fill="{style["back"]}"/>')
             marks = "".join(f' {k}="{v}"' for k, v in style.items() if k != "back")
             for word in re.finditer(r"\S+", text):
                 left, width = (
@@ -123,9 +127,7 @@ def svg(capture: str) -> str:
                 place = f'x="{left:.1f}" y="{top + 13}" textLength="{width:.1f}"'
                 texts.append(f"<text {place}{marks}>{html.escape(word[0])}</text>")
             column += len(text)
-        # A tint reaches the right edge, though the capture leaves erased cells out.
-        band = f'x="{MARGIN}" y="{top}" width="{COLUMNS * CELL:.1f}" height="{LINE}"'
-        shapes += [f'<rect {band} fill="{back}"/>' for back in backs[:1]] + texts
+        shapes += backs + texts
     width, height = round(COLUMNS * CELL + 2 * MARGIN), len(lines) * LINE + 2 * MARGIN
     font = "ui-monospace, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
     head = (

@@ -73,8 +73,11 @@ fn answer(app: &mut App, id: u64, answer: Verdict) {
     if approval.asked.effects.question.is_some()
         && !ShownCall::of(&approval.asked.tool, Value::Null).is_built_in()
     {
-        let words =
-            if answer.allow { format!("You answered: {}", answer.reason) } else { "You declined.".into() };
+        let words = match (answer.allow, &*answer.reason) {
+            (false, _) => "You declined.".into(),
+            (true, "") => "You accepted.".into(),
+            (true, words) => format!("You answered: {words}"),
+        };
         app.note(Level::Info, words);
     }
     settled(app, id);
@@ -90,10 +93,25 @@ fn answer(app: &mut App, id: u64, answer: Verdict) {
 }
 
 fn in_words(id: u64, allow: bool, title: &str) -> Dialog {
-    let hint = if allow { "your answer" } else { "optional" };
+    let hint = if allow { "type it, or leave it empty" } else { "optional" };
     Dialog::new(title, []).answered(hint, move |app, words| {
         answer(app, id, Verdict { allow, reason: words.into(), ..Verdict::default() })
     })
+}
+
+fn offered<'a>(approval: &'a Approval, question: &'a str) -> Vec<&'a str> {
+    if approval.asked.tool == "ask_user" {
+        return approval.arguments["choices"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect();
+    }
+    // Any other tool asks from inside its call, and lists its choices last.
+    let mut listed: Vec<_> = question.lines().rev().map_while(|line| line.strip_prefix("- ")).collect();
+    listed.reverse();
+    listed
 }
 
 fn dialog(id: u64, approval: &Approval) -> Dialog {
@@ -112,11 +130,13 @@ fn dialog(id: u64, approval: &Approval) -> Dialog {
         ];
         return Dialog::new("Go ahead with this plan?", choices);
     }
-    if asked.effects.question.is_some() {
-        // Any other tool asks from inside its call, whose arguments are no part of the question.
-        let offered = approval.arguments["choices"].as_array().filter(|_| asked.tool == "ask_user");
-        let offered = offered.into_iter().flatten().filter_map(|text| text.as_str());
-        let choices = offered.map(|text| yes(text.into(), text, Lasting::Once));
+    if let Some(question) = &asked.effects.question {
+        let offered = offered(approval, question);
+        // A field, as a number would otherwise pick a choice.
+        if offered.is_empty() {
+            return in_words(id, true, "Your answer");
+        }
+        let choices = offered.into_iter().map(|text| yes(text.into(), text, Lasting::Once));
         let decline = choice("Decline to answer", "", move |app| answer(app, id, Verdict::default()));
         return Dialog::new(
             "Your answer",
@@ -136,10 +156,18 @@ fn dialog(id: u64, approval: &Approval) -> Dialog {
 /// Whether the prompt took the input.
 pub fn input(app: &mut App, input: &Input, action: Option<Action>) -> bool {
     let (is_prompting, has_draft) = (app.is_prompting(), !app.draft.is_empty());
-    let Some(prompt) = &mut app.prompt else { return false };
+    let (Some(prompt), Some(&(id, _))) = (&mut app.prompt, app.approvals.front()) else { return false };
     match action {
         Some(Action::Queue) if has_draft && app.completion.is_none() => {
             prompt.is_claimed = !prompt.is_claimed
+        }
+        Some(Action::Transcript | Action::Mode | Action::Clear) => return false,
+        _ if is_prompting && prompt.dialog.field.is_some() => {
+            match steer(&mut prompt.dialog, input, action) {
+                Outcome::Chosen(act) => act(app),
+                Outcome::Cancelled => answer(app, id, Verdict::default()),
+                Outcome::Open => {}
+            }
         }
         Some(Action::Up | Action::Down) if is_prompting || !has_draft => {
             drop(steer(&mut prompt.dialog, input, action))
@@ -155,7 +183,7 @@ pub fn input(app: &mut App, input: &Input, action: Option<Action>) -> bool {
             && prompt.approval.asked.effects.question.is_some()
             && prompt.approval.asked.tool != "exit_plan" =>
         {
-            let mut dialog = in_words(app.approvals.front().map_or(0, |(id, _)| *id), true, "Your answer");
+            let mut dialog = in_words(id, true, "Your answer");
             steer(&mut dialog, input, action);
             app.dialog = Some(dialog);
         }

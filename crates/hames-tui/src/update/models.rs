@@ -62,9 +62,11 @@ pub fn model(app: &mut App, named: &str) {
     app.call(ProvidersParams { setup: app.setup.clone() }, |app, providers| {
         app.call(ModelsParams { words: Vec::new(), setup: app.setup.clone() }, move |app, models| {
             let is_usable = |model: &&ModelListing| {
-                providers
-                    .iter()
-                    .any(|provider| provider.has_key && model.name.split('/').next() == Some(&provider.name))
+                providers.iter().any(|provider| {
+                    provider.has_key
+                        && provider.base_url.is_some()
+                        && model.name.split('/').next() == Some(&provider.name)
+                })
             };
             let mut values: Vec<_> =
                 models.iter().filter(is_usable).map(|model| (model.name.clone(), facts(model))).collect();

@@ -83,6 +83,9 @@ pub fn rows(app: &App) -> Vec<Row> {
         (_, Some(prompt)) if !app.draft.is_empty() && !prompt.is_claimed => {
             format!("Keys go to your draft. {} turns to the question", key(Action::Queue))
         }
+        (_, Some(prompt)) if prompt.dialog.field.is_some() => {
+            format!("{} answers · {} declines", key(Action::Send), key(Action::Interrupt))
+        }
         (_, Some(_)) => {
             let more =
                 Some(app.approvals.len() - 1).filter(|more| *more > 0).map(|more| format!(" · {more} more"));

@@ -96,7 +96,7 @@ fn the_servers_commands_and_review_send_their_prompts() {
     let mut terminal = Terminal::open(&world, &["review", "some-branch"]);
     terminal.rests_after("Reviewed.");
     assert_has(&last_said(&world), &["some-branch"]);
-    terminal.say("/greet Ada").rests_after("Greeted.");
+    terminal.say("/greet Ada").sees("› /greet Ada\n\nGreeted.").rests_after("Greeted.");
     assert_has(&last_said(&world), &["Greet Ada warmly."]);
     terminal.say("/init").rests_after("Written.");
     assert_has(&last_said(&world), &["AGENTS.md"]);

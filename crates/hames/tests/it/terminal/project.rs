@@ -106,3 +106,26 @@ fn a_side_request_for_memory_does_not_disturb_the_stream() {
     let text = terminal.press(ESC).rests_after("Interrupted.").text();
     assert!(text.matches("The reply so far").count() == 1 && !text.contains("says the side"), "{text}");
 }
+
+#[test]
+fn a_projects_server_is_trusted_listed_and_has_its_form_answered_or_declined() {
+    let world = World::new();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/mcp_server.py");
+    let servers = json!({"mcpServers": {"desk": {"command": "python3", "args": [script, world.root]}}});
+    world.write(".mcp.json", servers.to_string());
+    let form = || Answer::call("tool_call", json!({"name": "mcp__desk__form", "arguments": {}}));
+    world.model.will([form(), form(), Answer::text("Filled in.")]);
+    let mut terminal = Terminal::start(&mut hames(&world, &["--allow", "tool(mcp__*)"]), 100, 30);
+    terminal
+        .sees("MCP servers to run outside the sandbox")
+        .answer("Trust this project?", "2")
+        .sees(READY)
+        .say("go");
+    // The same wrong answer twice brings the very same question again.
+    for (count, keys) in [(1, "old\r"), (2, "old\r"), (3, "42\r"), (4, ENTER), (5, ESC)] {
+        terminal.until("the question", |now| now.text().matches("desk: form asks").count() == count);
+        terminal.answer("esc declines", keys);
+    }
+    terminal.rests_after("Filled in.").say("/mcp").sees("MCP servers\n  ● desk  .mcp.json");
+    assert_has(&world.model.last().results().join("\n"), &[r#""age": 42"#, "Rome", "decline"]);
+}

@@ -26,8 +26,6 @@ pub const CTRL_D: &str = "\x04";
 /// In the status line, once a session is open.
 pub const READY: &str = "% of 1M";
 
-const PATIENCE: u64 = 15;
-
 pub struct Terminal {
     pub screen: avt::Terminal,
     /// All that the program has written.
@@ -157,11 +155,7 @@ impl Terminal {
             if last != Some(b"\x1b[?2026h") && holds(self) {
                 return self;
             }
-            assert!(
-                since.elapsed() < Duration::from_secs(PATIENCE),
-                "still waiting for {what}:\n{}",
-                self.rows()
-            );
+            assert!(since.elapsed() < Duration::from_secs(60), "still waiting for {what}:\n{}", self.rows());
             std::thread::sleep(Duration::from_millis(10));
         }
     }

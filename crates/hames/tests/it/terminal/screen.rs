@@ -22,6 +22,8 @@ fn steady(rows: &str) -> String {
             .replace("no sandbox", "sandbox")
             .replace(env!("CARGO_PKG_VERSION"), "X.Y.Z")
     };
+    let is_about_the_machine = |text: &&str| text.starts_with("! ") && text.contains("sandbox");
+    let rows = rows.split("\n\n").filter(|text| !is_about_the_machine(text)).collect::<Vec<_>>().join("\n\n");
     rows.lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
