@@ -21,6 +21,8 @@ def reply(messages: list[Json]) -> Json:
     """A prompt's line `call TOOL {…}` is that call, `say TEXT` is that text, and `recall` lists the prompts."""
     if messages[-1]["role"] == "tool":
         return {"content": f"result: {messages[-1]['content']}"}
+    if len(messages) > 1 and messages[-2]["role"] == "tool" and "data:image/" in json.dumps(messages[-1]):
+        return {"content": "an image came"}
 
     def lines(message: Json) -> list[str]:
         content = message["content"]

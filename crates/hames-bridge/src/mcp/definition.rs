@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -52,8 +53,17 @@ pub struct OAuth {
     pub client_secret: Option<String>,
     pub client_metadata_url: Option<String>,
     pub callback_port: u16,
+    #[serde(deserialize_with = "words")]
     pub scopes: Vec<String>,
     pub grant: Grant,
+}
+
+/// Claude Code has one text, and Cursor a list.
+fn words<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    match Value::deserialize(from)? {
+        Value::String(text) => Ok(text.split_whitespace().map(String::from).collect()),
+        list => Vec::deserialize(list).map_err(serde::de::Error::custom),
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -93,8 +103,8 @@ pub struct Definition {
     pub(super) exposure: Option<Exposure>,
     /// Names and values.
     pub(super) secrets: Vec<(String, String)>,
-    /// The project's files that it runs, as they were when the session began.
-    pub scripts: Vec<(PathBuf, Hash)>,
+    /// The project's files that it runs, as they were when the session began, if they were there.
+    pub scripts: Vec<(PathBuf, Option<Hash>)>,
 }
 
 impl Definition {
@@ -122,8 +132,11 @@ impl Definition {
                 scripts = paths
                     .map(|path| folder.join(path))
                     .chain(env_file)
-                    .filter_map(|path| path.canonicalize().ok().filter(|path| path.starts_with(project)))
-                    .filter_map(|path| hash(&path).map(|hash| (path, hash)))
+                    .filter(|path| {
+                        path.starts_with(project)
+                            || path.canonicalize().is_ok_and(|real| real.starts_with(project))
+                    })
+                    .map(|path| (path.components().collect(), hash(&path)))
                     .collect();
                 let command = [command].into_iter().chain(&entry.args).cloned().collect();
                 Place::Local(Program { command, folder, variables, input: None })
@@ -160,7 +173,7 @@ impl Definition {
 
     /// Commands may have changed a script, which would then run outside the sandbox.
     pub(super) fn check_scripts(&self) -> Result<(), String> {
-        match self.scripts.iter().find(|(path, before)| hash(path) != Some(*before)) {
+        match self.scripts.iter().find(|(path, before)| hash(path) != *before) {
             Some((path, _)) => {
                 Err(format!("{} has changed since the session began; read it, then resume", path.display()))
             }
@@ -194,8 +207,11 @@ fn small(path: &Path) -> Option<Vec<u8>> {
     fs::read(path).ok()
 }
 
+/// A large program would take too long to read at each start.
 fn hash(path: &Path) -> Option<Hash> {
-    small(path).map(Hash::of)
+    let file = path.metadata().ok().filter(|file| file.is_file())?;
+    let stamp = || format!("{} {} {}", file.len(), file.ctime(), file.ctime_nsec()).into();
+    Some(Hash::of(small(path).unwrap_or_else(stamp)))
 }
 
 fn variables_in(path: &Path) -> Result<Vec<(String, String)>, String> {

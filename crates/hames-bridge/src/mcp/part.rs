@@ -4,7 +4,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::join_all;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, join_all};
 use hames_kernel::parts::{Context, ContextRequest, Finished, Offered, ToolSource, Wanted};
 use hames_kernel::{CallContext, Exposure, shorten};
 use hames_protocol::Fragment;
@@ -61,14 +62,9 @@ impl Servers {
         self.running.get_or_init(start).0
     }
 
-    async fn settle(&self, deadline: Instant) {
-        let all = join_all(self.all.iter().map(|server| server.until(State::is_settled)));
-        let _the_rest_join_later = timeout_at(deadline, all).await;
-    }
-
     /// How they stand once all have started or failed, or `patience` has passed.
     pub async fn survey(&self, patience: Duration) -> Vec<Loaded> {
-        self.settle(self.start() + patience).await;
+        settle(&self.all, self.start() + patience).await;
         let row = |server: &Arc<Server>| {
             let State { status, catalogue, .. } = server.state.borrow().clone();
             let count = |count, what| format!("{count} {what}{}", if count == 1 { "" } else { "s" });
@@ -143,6 +139,11 @@ impl Servers {
     }
 }
 
+fn settle<'a>(servers: impl IntoIterator<Item = &'a Arc<Server>>, deadline: Instant) -> BoxFuture<'a, ()> {
+    let all = join_all(servers.into_iter().map(|server| server.until(State::is_settled)));
+    timeout_at(deadline, all).map(drop).boxed()
+}
+
 /// Providers refuse these at the top of a listed tool's schema.
 fn is_plain(tool: &Offered) -> bool {
     ["oneOf", "anyOf", "allOf", "enum", "not"].iter().all(|key| tool.spec.parameters.get(key).is_none())
@@ -181,19 +182,23 @@ impl ToolSource for Servers {
 
     async fn wait(&self, wanted: Wanted<'_>) -> Result<(), String> {
         let began = self.start();
-        let (awaited, patience): (Vec<_>, _) = match wanted {
-            Wanted::Required => {
-                self.settle(began + HEAD_START).await;
-                (self.all.iter().filter(|server| server.definition.required).collect(), 2 * START)
-            }
-            Wanted::All => (self.all.iter().collect(), PATIENCE),
-            Wanted::Named(name) => (self.owner(name).into_iter().collect(), PATIENCE),
+        let awaited: Vec<_> = match wanted {
+            Wanted::Required => self.all.iter().filter(|server| server.definition.required).collect(),
+            Wanted::All => self.all.iter().collect(),
+            Wanted::Named(name) => self.owner(name).into_iter().collect(),
         };
         // One that has hung would make every search wait.
         awaited
             .iter()
             .filter(|server| wanted != Wanted::All || !server.has_hung())
             .for_each(|server| server.revive());
+        let patience = if wanted == Wanted::Required {
+            settle(&self.all, began + HEAD_START).await;
+            2 * START
+        } else {
+            settle(awaited.clone(), Instant::now() + PATIENCE).await;
+            Duration::ZERO
+        };
         let outcomes = join_all(awaited.iter().map(|server| server.ready(patience))).await;
         let missing: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
         match wanted {

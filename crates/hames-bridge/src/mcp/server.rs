@@ -132,7 +132,8 @@ impl Server {
 
     /// Waits for it to be ready, and returns the connection and its number.
     pub async fn ready(&self, patience: Duration) -> Result<(Peer<RoleClient>, u64), String> {
-        let _the_state_says_how_it_went = timeout(patience, self.until(State::is_settled)).await;
+        let _the_state_says_how_it_went =
+            timeout(patience, self.until(|state| !matches!(state.status, Status::Starting))).await;
         let State { status, attempt, .. } = self.state.borrow().clone();
         match status {
             Status::Ready(peer) => Ok((peer, attempt)),
@@ -148,8 +149,9 @@ impl Server {
         loop {
             let attempt = self.until(move |state| matches!(state.status, Status::Starting)).await.attempt;
             tokio::select! {
-                why = self.serve().boxed() => self.give_up(attempt, why),
+                biased;
                 _ = self.until(move |state| state.attempt != attempt || matches!(state.status, Status::Down(_))) => {}
+                why = self.serve().boxed() => self.give_up(attempt, why),
             }
         }
     }
@@ -195,10 +197,13 @@ impl Server {
     async fn keep_lists(self: &Arc<Self>, peer: &Peer<RoleClient>) -> Fault {
         loop {
             let changes = self.state.borrow().changes;
-            let catalogue = match timeout(START, self.read_catalogue(peer)).await {
-                Ok(Ok(catalogue)) => Arc::new(catalogue),
-                Ok(Err(fault)) => return fault,
-                Err(_) => return Fault::Unanswered(SILENT.into()),
+            let read = timeout(START, self.read_catalogue(peer)).await;
+            let is_ready = matches!(self.state.borrow().status, Status::Ready(_));
+            let catalogue = match read.unwrap_or_else(|_| Err(Fault::Unanswered(SILENT.into()))) {
+                Ok(catalogue) => Arc::new(catalogue),
+                // The old lists are better than a server that loses its state.
+                Err(Fault::Answered(_) | Fault::Unanswered(_)) if is_ready => self.catalogue(),
+                Err(fault) => return fault,
             };
             self.state.send_modify(|state| {
                 (state.status, state.catalogue, state.listed) =

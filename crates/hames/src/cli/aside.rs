@@ -25,8 +25,12 @@ pub async fn turn(
         Failure::failed(format!("cannot write in {}: {error}; set HAMES_HOME", folder.display()))
     })?;
     let mut setup = Setup { folder, entry: entry.into(), ..setup };
-    // The user's hooks are about their own work, of which this is no part.
-    let always = [("mode", "plan".into()), ("parts.policy.hooks.enabled", false.into())];
+    // The user's hooks and servers are about their own work, of which this is no part.
+    let always = [
+        ("mode", "plan".into()),
+        ("parts.tool.mcp.enabled", false.into()),
+        ("parts.policy.hooks.enabled", false.into()),
+    ];
     for (key, value) in always.iter().chain(settings) {
         setup.settings.push(Setting {
             key: key.to_string(),

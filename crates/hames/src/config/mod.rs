@@ -69,7 +69,7 @@ impl Table {
     /// Each key with its value and origin. What may hold a credential is left out.
     pub fn shown(&self) -> Vec<Setting> {
         let shown = |(key, Entry { value, origin }): (&String, &Entry)| Setting {
-            value: if key.contains("headers") || key.contains("key_command") {
+            value: if ["headers", "key_command", "tool.mcp.servers."].iter().any(|part| key.contains(part)) {
                 Value::Null
             } else {
                 value.clone()

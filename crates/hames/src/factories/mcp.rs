@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hames_bridge::mcp::{Definition, Means, ServerFile, Servers};
-use hames_protocol::RpcError;
 use hames_protocol::methods::{Loaded, Setup};
+use hames_protocol::{Hash, RpcError};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -20,10 +20,38 @@ const OF_SESSION: &str = "--mcp-config or the client";
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Settings {
-    servers: BTreeMap<String, Map<String, Value>>,
+    servers: BTreeMap<String, BTreeMap<Key, Value>>,
+}
+
+const KEYS: &[&str] = &[
+    "type",
+    "command",
+    "args",
+    "env",
+    "envFile",
+    "cwd",
+    "url",
+    "headers",
+    "oauth",
+    "required",
+    "exposure",
+    "toolTimeout",
+    "enabled",
+];
+
+/// In hames's own configuration, a slip is an error.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Key(String);
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let key = String::deserialize(from)?;
+        if KEYS.contains(&&*key) { Ok(Self(key)) } else { Err(serde::de::Error::unknown_field(&key, KEYS)) }
+    }
 }
 
 /// The entries of one origin.
+#[derive(Clone)]
 struct Source {
     origin: String,
     /// Where their relative paths start.
@@ -71,19 +99,35 @@ fn files(wiring: &Wiring, skipped: &mut Vec<Loaded>) -> Vec<Source> {
         }
         seen.push(path);
     }
-    if let Some((local, choices)) = local {
-        sources.push(local);
-        for Source { origin, entries, .. } in &mut sources {
-            let refused = choices.disabled_mcpjson_servers.iter().filter(|_| origin.ends_with("/.mcp.json"));
-            for name in refused.chain(&choices.disabled_mcp_servers) {
-                entries
-                    .get_mut(name)
-                    .and_then(Value::as_object_mut)
-                    .map(|entry| entry.insert("enabled".into(), false.into()));
+    let (local, choices) = local.unzip();
+    let ServerFile { disabled_mcp_servers: off, disabled_mcpjson_servers: mut refused, .. } =
+        choices.unwrap_or_default();
+    let settings = wiring
+        .foreign
+        .iter()
+        .filter_map(|file| file.json.as_ref().ok()?["disabledMcpjsonServers"].as_array());
+    refused.extend(settings.flatten().filter_map(Value::as_str).map(String::from));
+    let mut all = Vec::new();
+    for mut source in sources.into_iter().chain(local) {
+        for name in refused.iter().filter(|_| source.origin.ends_with("/.mcp.json")).chain(&off) {
+            if let Some(Value::Object(entry)) = source.entries.get_mut(name) {
+                entry.insert("enabled".into(), false.into());
             }
         }
+        // A server of the user's may run a script that came with the project.
+        let is_projects = |(_, entry): &(String, Value)| {
+            source.needs_trust || !scripts(entry, &source.base, wiring).is_empty()
+        };
+        let (projects, own) = source.entries.clone().into_iter().partition(is_projects);
+        all.push(Source { entries: own, ..source.clone() });
+        all.push(Source { entries: projects, needs_trust: true, ..source });
     }
-    sources
+    all
+}
+
+fn scripts(entry: &Value, base: &Path, wiring: &Wiring) -> Vec<(PathBuf, Hash)> {
+    let named = define(entry, base, wiring).into_iter().flat_map(|definition| definition.scripts);
+    named.filter_map(|(path, hash)| Some((path, hash?))).collect()
 }
 
 fn left_out(name: &str, origin: &str, note: String) -> Loaded {
@@ -111,10 +155,9 @@ fn define(entry: &Value, base: &Path, wiring: &Wiring) -> Result<Definition, Str
 /// What the person reads. It has no variable's value, and no absolute path, so that worktrees share the trust.
 fn to_trust(Source { entries, base, .. }: &Source, wiring: &Wiring) -> String {
     let mut text = format!("{:#}\n", Value::from(entries.clone()));
-    let defined = entries.values().filter_map(|entry| define(entry, base, wiring).ok());
-    for (path, hash) in defined.flat_map(|definition| definition.scripts) {
+    for (path, hash) in entries.values().flat_map(|entry| scripts(entry, base, wiring)) {
         let path = path.strip_prefix(&wiring.project).unwrap_or(&path);
-        text += &format!("Also read {path:?}, SHA-256 {hash}\n");
+        text += &format!("Also read {path:?}, whose hash is {hash}\n");
     }
     text
 }
@@ -123,9 +166,11 @@ fn gather(row: &Row, wiring: &Wiring) -> Result<Servers, String> {
     let (Settings { servers }, mut skipped) = (row.settings()?, Vec::new());
     let mut sources =
         if wiring.embedded || wiring.setup.bare { Vec::new() } else { files(wiring, &mut skipped) };
-    let (whole, changes): (BTreeMap<_, _>, _) = servers
-        .into_iter()
-        .partition(|(_, entry)| entry.contains_key("command") || entry.contains_key("url"));
+    let plain =
+        |entry: BTreeMap<Key, _>| Map::from_iter(entry.into_iter().map(|(Key(key), value)| (key, value)));
+    let servers = servers.into_iter().map(|(name, entry)| (name, plain(entry)));
+    let (whole, changes): (BTreeMap<_, _>, _) =
+        servers.partition(|(_, entry)| entry.contains_key("command") || entry.contains_key("url"));
     let configured = whole.into_iter().map(|(name, entry)| (name, entry.into())).collect();
     for (origin, entries) in [
         (format!("parts.{}.servers", row.id), configured),

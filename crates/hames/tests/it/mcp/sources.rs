@@ -50,7 +50,7 @@ fn a_projects_server_runs_only_while_its_entry_and_script_are_trusted() {
     assert_has(&world.exec(&["go"]).ok().stderr, &[".mcp.json is not trusted"]);
     assert_has(
         &run(&mut world.hames(&["trust"])).ok().stdout,
-        &["outside the sandbox", "server.py\", SHA-256"],
+        &["outside the sandbox", "server.py\", whose hash"],
     );
     assert_eq!(desk.read("pid"), "");
 
@@ -142,4 +142,31 @@ fn add_and_remove_keep_the_rest_of_the_file() {
     assert_eq!(world.read(".mcp.json"), format!("{:#}\n", json!({"note": 1, "mcpServers": {"docs": docs}})));
     world.write(".mcp.json", "// mine\n{}");
     mcp(&["add", "--project", "playwright"]).fails(2, "edit it by hand");
+}
+
+#[test]
+fn a_users_server_needs_trust_to_run_a_projects_script() {
+    let world = World::new();
+    let desk = Desk::new(&world, "t");
+    world.write("server.py", fs::read(SERVER).unwrap());
+    set_servers(
+        &world,
+        json!({"own": desk.entry(&[]), "t": {"command": "python3", "args": ["./server.py", desk.0]}}),
+    );
+    assert_has(&list(&world, &[]).join("\n"), &["own: 9 tools", "t: it is not trusted"]);
+    run(&mut world.hames(&["trust"])).ok();
+    assert_has(&list(&world, &[]).join("\n"), &["own: 9 tools", "t: 9 tools"]);
+}
+
+#[test]
+fn the_configuration_defines_and_changes_servers_and_names_a_slip() {
+    let world = World::new();
+    let desk = one_server(&world, &[]);
+    let own =
+        format!("[parts.tool.mcp.servers.u]\ncommand = 'python3'\nargs = {}\n", desk.entry(&["odd"])["args"]);
+    fs::write(world.home.join("config.toml"), own.clone() + "[parts.tool.mcp.servers.t]\nenabled = false")
+        .unwrap();
+    assert_eq!(list(&world, &[]), ["u: 5 tools, 1 prompt, resources", "t: it is disabled"]);
+    fs::write(world.home.join("config.toml"), own + "requierd = true").unwrap();
+    world.exec(&["go"]).fails(2, "config.toml:4: unknown key").fails(2, "did you mean `required`?");
 }
