@@ -41,6 +41,7 @@ pub struct Note {
     pub text: String,
     /// Its file.
     pub path: PathBuf,
+    pub(super) level: Level,
     pub(super) changed: SystemTime,
 }
 
@@ -146,6 +147,7 @@ fn load(level: Level, path: &Path) -> Result<Note, String> {
         description,
         text,
         path: path.into(),
+        level,
         changed: file.modified().unwrap_or(SystemTime::UNIX_EPOCH),
     })
 }

@@ -122,7 +122,10 @@ impl Context for Recall {
         let notes = self.library.read().0;
         let shown = fit(&notes, self.index_bytes);
         let mut text = include_str!("index.md").to_owned();
-        text.extend(notes.iter().zip(&shown).map(|(note, shown)| line(note, *shown)));
+        // The narrower level outranks the wider, and a correction that was only added outranks what it corrects.
+        let mut ranked = Vec::from_iter(notes.iter().zip(&shown));
+        ranked.sort_by_key(|(note, _)| (note.level as usize, note.changed));
+        text.extend(ranked.into_iter().map(|(note, shown)| line(note, *shown)));
         if shown.iter().any(|shown| *shown != Shown::Whole) {
             text += "There is more than this. The tool `memory` reads a note by its name, or searches all by words.";
         }

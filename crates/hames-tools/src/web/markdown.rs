@@ -182,6 +182,8 @@ impl Writer {
             ("code", _) => self.begin("code", "`", "`".into()),
             (name @ ("strong" | "b"), _) => self.begin(name, "**", "**".into()),
             (name @ ("em" | "i"), _) => self.begin(name, "*", "*".into()),
+            ("sup", _) => self.begin("sup", "^", String::new()),
+            (name @ ("del" | "s"), _) => self.begin(name, "~~", "~~".into()),
             ("img", _) => {
                 if let Some((about, url)) =
                     tag.get("alt").filter(|about| !about.trim().is_empty()).zip(link(tag, "src", base))
@@ -305,6 +307,7 @@ mod tests {
                 "````rs\nif a < b {\n    ```\n}\n````",
             ),
             ("<table><tr><th>a<th>b<tr><td><p>1<td></table>c", "| a | b |\n| --- | --- |\n| 1 | |\n\nc"),
+            ("2<sup>64</sup> <del>old</del>", "2^64 ~~old~~"),
             ("<blockquote>q</blockquote>1 < 2 &eacute;&#x41;&nope; AT&T", "> q\n\n1 < 2 éA&nope; AT&T"),
         ] {
             assert_eq!(converted(html), markdown, "{html}");
@@ -317,7 +320,7 @@ mod tests {
         assert!(text.lines().all(|line| line.len() < 60) && text.matches('x').count() == 20_000);
     }
 
-    const PIECES: &str = "<p> </p> <ul> </ul> <li> <ol> <table> <tr> <td> </td> </table> <pre> </pre> <b> </b> <i> <code> </code> \
+    const PIECES: &str = "<p> </p> <ul> </ul> <li> <ol> <table> <tr> <td> </td> </table> <pre> </pre> <b> </b> <i> <sup> </sup> <code> </code> \
                           <a\thref=/l> </a> <h1> </h1> <br> <blockquote> </blockquote> é &amp; &";
 
     proptest! {

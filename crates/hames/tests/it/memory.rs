@@ -275,6 +275,8 @@ fn each_level_reaches_its_own_sessions_and_the_sandbox_reaches_none() {
         [&[agent][..], &[], &["-C", "../other"], &["--bare"]].map(levels),
         [[true; 3], [true, true, false], [true, false, false], [false; 3]]
     );
+    note(&world, "user/0", "LATER");
+    assert_has(&told(&world, &["go"]), &["EVERYWHERE\n- user/0: LATER\n- project/b"]);
     let file = world.home.join("memory/user/new.md");
     let write = Answer::call("write", json!({"path": file, "content": "x"}));
     world.results([write, Answer::shell(&format!("echo x > {}", file.display()))]);
