@@ -255,12 +255,6 @@ impl CallContext {
                 }
             }
         };
-        if let (Some(checkpoints), session) = (plan.checkpoints(&self.turn), &self.turn.session) {
-            session.tell_failure(checkpoints.after(&plan.effects, session.has_jobs().await).await).await;
-        }
-        if outcome.is_ok() {
-            let _stopped = self.turn.unless_halted(self.show_buffers(&plan.effects)).await;
-        }
         self.finish(Actor::Tool, Some(&plan), outcome).await
     }
 
@@ -308,6 +302,22 @@ impl CallContext {
         length
     }
 
+    /// Adds what the policies and the contexts have to say of a call that has run.
+    async fn with_notes(&self, plan: &Plan, status: CallStatus, mut text: String) -> String {
+        let (Plan { name: tool, arguments, effects, caller, screenings, .. }, turn) = (plan, &self.turn);
+        for note in screenings.iter().flat_map(|(_, screening)| &screening.notes) {
+            text = format!("{text}\n\n{}", turn.masked(note.clone()).to_text());
+        }
+        for context in &turn.session.parts.contexts {
+            let finished = Finished { turn, caller: *caller, tool, arguments, effects, status, text: &text };
+            let more = turn.unless_halted(guarded(context.with_result(&finished, self))).await;
+            for fragment in more.into_iter().flatten().flatten() {
+                text = format!("{text}\n\n{}", turn.masked(fragment).to_text());
+            }
+        }
+        text
+    }
+
     /// Masks and caps the outcome, and logs it as the call's result.
     pub(crate) async fn finish(
         &self,
@@ -338,24 +348,14 @@ impl CallContext {
             // Providers refuse a blank result.
             text = "(no output)".into();
         }
-        if let Some(Plan { name: tool, arguments, effects, caller, screenings, .. }) = ran {
-            for note in screenings.iter().flat_map(|(_, screening)| &screening.notes) {
-                text = format!("{text}\n\n{}", self.turn.masked(note.clone()).to_text());
+        if let Some(plan) = ran {
+            text = self.with_notes(plan, status, text).await;
+            // Only now, so that what a hook has made of a file, as a formatter does, belongs to the call.
+            if let (Some(checkpoints), session) = (plan.checkpoints(&self.turn), &self.turn.session) {
+                session.tell_failure(checkpoints.after(&plan.effects, session.has_jobs().await).await).await;
             }
-            for context in &self.turn.session.parts.contexts {
-                let finished = Finished {
-                    turn: &self.turn,
-                    caller: *caller,
-                    tool,
-                    arguments,
-                    effects,
-                    status,
-                    text: &text,
-                };
-                let more = self.turn.unless_halted(guarded(context.with_result(&finished, self))).await;
-                for fragment in more.into_iter().flatten().flatten() {
-                    text = format!("{text}\n\n{}", self.turn.masked(fragment).to_text());
-                }
+            if status == CallStatus::Ok {
+                let _stopped = self.turn.unless_halted(self.show_buffers(&plan.effects)).await;
             }
         }
         let result =

@@ -53,6 +53,10 @@ fn command(written: &str, allows: bool) -> Result<String, String> {
     let start = written.strip_suffix(":*").or(written.strip_suffix(" *")).map(str::trim_end);
     let words = start.unwrap_or(written);
     check_pattern(words)?;
+    // Such a rule would match nothing, and its author must know.
+    if words.contains(['|', '>', '<']) && !words.contains(['\'', '"']) {
+        return Err("it has a pipe or a redirection, and a rule is about the words of one command".into());
+    }
     match shlex::split(words).unwrap_or_default().first() {
         None => Err("it names no command".into()),
         Some(first) if allows && first.starts_with('*') => Err("to allow a command, name it".into()),
@@ -117,6 +121,8 @@ mod tests {
             ("Bash(make)", "command(make $)", "command(make)"),
             ("Bash(ls*)", "command(ls*)", "command(ls*)"),
             ("Bash(curl * | sh)", "", ""),
+            ("Bash(curl *|sh)", "", ""),
+            ("Bash(echo * > /etc/*)", "", ""),
             ("Bash(*--force*)", "", "command(*--force*)"),
             ("Bash(# note:*)", "", ""),
             ("Read(./.env)", "", "read(/f/.env)"),

@@ -78,28 +78,34 @@ fn named(line: &str, source: &Source) -> BTreeSet<PathBuf> {
     let home = source.home.as_deref().unwrap_or(Path::new("/")).to_string_lossy();
     let (mut folder, mut found) = (source.folder.clone(), BTreeSet::new());
     for command in line.replace("~/", &format!("{HOME}/")).split([';', '&', '|', '(', ')', '`', '\n']) {
-        let loose = |text: &str| {
-            text.split_whitespace().map(|word| word.replace(['"', '\''], "")).collect::<Vec<_>>()
-        };
-        // The second reading finds what `sh -c '...'` runs.
-        let readings = [shlex::split(command).unwrap_or_default(), loose(command)];
+        let words = words_of(command);
         let path = |folder: &Path, word: &str| {
             super::calls::joined(
                 folder,
                 &word.replace(BASE, &source.base.to_string_lossy()).replace(HOME, &home),
             )
         };
-        for words in &readings {
-            let files = run_by(words, |word| Some(path(&folder, word)).filter(|file| file.is_file()));
-            found.extend(files.into_iter().filter(|file| is_in(file, &source.project)));
-        }
-        if let [first, target, ..] = &readings[0][..]
+        let files = run_by(&words, |word| Some(path(&folder, word)).filter(|file| file.is_file()));
+        found.extend(files.into_iter().filter(|file| is_in(file, &source.project)));
+        if let [first, target, ..] = &words[..]
             && first == "cd"
         {
             folder = path(&folder, target);
         }
     }
     found
+}
+
+/// With those of what `sh -c '...'` runs. A quote may be open, as the command is one piece of a line.
+fn words_of(command: &str) -> Vec<String> {
+    let loose = || command.split_whitespace().map(|word| word.replace(['"', '\''], "")).collect();
+    let mut words: Vec<String> = shlex::split(command).unwrap_or_else(loose);
+    let is_inline = |word: &String| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c');
+    if let Some(at) = words.iter().position(is_inline).map(|at| at + 1).filter(|at| *at < words.len()) {
+        let inner = shlex::split(&words[at]).unwrap_or_default();
+        words.splice(at..=at, inner);
+    }
+    words
 }
 
 /// The first word of a command, and the first file after each interpreter.
@@ -171,6 +177,7 @@ mod tests {
             ("python3.12 -u 'my x.py' log", "my x.py"),
             ("cd tools && uv run --quiet b.py", "tools/b.py"),
             ("bash -c 'true; python tools/b.py'", "tools/b.py"),
+            ("sh -ec './a.sh log'", "a.sh"),
             ("[ -f a.sh ] && . ./a.sh", "a.sh"),
             ("node -e 1 > log", ""),
             ("python3 .claude/hooks/c.py", ".claude/hooks/c.py, .claude/hooks/lib/d.py"),

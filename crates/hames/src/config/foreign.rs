@@ -93,6 +93,7 @@ impl Wiring<'_> {
             note,
             skipped,
         };
+        let mut lost = Vec::new();
         for effect in [Effect::Deny, Effect::Ask, Effect::Allow] {
             let (list, mut rules) = (&lists[effect.name()], Vec::new());
             for item in list
@@ -106,9 +107,7 @@ impl Wiring<'_> {
                     Ok(more) => rules.extend(more),
                     Err(why) => {
                         let name = format!("{} {}", effect.name(), text.escape_debug());
-                        let notice = (effect != Effect::Allow)
-                            .then(|| format!("{origin}: {name} does not hold here: {why}"));
-                        self.notices.borrow_mut().extend(notice);
+                        lost.extend((effect != Effect::Allow).then(|| name.clone()));
                         self.foreign_rules.push(row(name, why, true));
                     }
                 }
@@ -127,6 +126,13 @@ impl Wiring<'_> {
             self.foreign_rules.push(row(effect.name().into(), note, !is_usable));
             let written = |rule| Written { effect, rule, origin: origin.clone(), is_foreign: true };
             self.rules.extend(rules.into_iter().filter(|_| is_usable).map(written));
+        }
+        if !lost.is_empty() {
+            let notice = format!(
+                "{origin}: these rules do not hold here: {}; `hames loaded` says why",
+                lost.join(", ")
+            );
+            self.notices.borrow_mut().push(notice);
         }
         for (key, ours) in [("defaultMode", "--mode"), ("additionalDirectories", "--add-dir")] {
             self.foreign_rules.extend(lists.get(key).map(|_| row(key.into(), format!("use {ours}"), true)));

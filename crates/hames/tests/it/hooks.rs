@@ -125,6 +125,16 @@ fn hook_in_the_background_blocks_nothing_and_reports_later() {
 }
 
 #[test]
+fn what_a_formatter_makes_of_an_edit_is_undone_with_it() {
+    let world = with_hooks(json!({"PostToolUse": [on("Edit|Write", "echo formatted >> a")]}));
+    world.write("a", "one\n");
+    world.result("edit", json!({"path": "a", "old_string": "one", "new_string": "two"}));
+    assert_eq!(world.read("a"), "two\nformatted\n");
+    run(&mut world.hames(&["undo", "--yes"])).ok();
+    assert_eq!(world.read("a"), "one\n");
+}
+
+#[test]
 fn work_that_hames_does_for_itself_fires_no_hook() {
     let record = [on("", "cat >> \"$HOME\"/seen")];
     let world = with_hooks(json!({"SessionStart": record, "UserPromptSubmit": record, "Stop": record}));
@@ -283,7 +293,7 @@ fn hooks_approval_beats_no_rule_and_widens_no_sandbox() {
     for (event, fields) in allow {
         let world = with_hooks(json!({event: [on("*", &decides(fields))]}));
         world.write("../home/config.toml", "permissions.ask = ['write(asked)']");
-        world.write("../policy.toml", "permissions.deny = ['write(managed)']");
+        world.write("../policy.toml", "unsandboxed = true\npermissions.deny = ['write(managed)']");
         let outside = Answer::call("shell", json!({"command": "touch left", "grants": ["unsandboxed"]}));
         world.model.will([write("plain"), write("asked"), write("managed"), outside]);
         world.exec(&["--mode", "ask", "--policy", "../policy.toml", "go"]).ok();
@@ -534,7 +544,7 @@ fn claudes_rules_hold_and_a_projects_allow_only_once_trusted() {
     };
     let told = exec(&[]);
     assert!(
-        told.contains("deny Bash(curl * | sh) does not hold here") && !told.contains("names no tool"),
+        told.contains("do not hold here: deny Bash(curl * | sh);") && !told.contains("names no tool"),
         "{told}"
     );
     let results = world.model.last().results();
