@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+
 from conftest import HERE, Json, World
 
 CODEX = HERE / "node_modules/.bin/codex"
@@ -24,7 +25,12 @@ class Responses(BaseHTTPRequestHandler):
         item: Json = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Noted."}]}
         if "say run" in last:
             arguments = json.dumps({"cmd": "echo $((6 * 7)) | tee -a runs.txt"})
-            item = {"type": "function_call", "call_id": f"c{len(items)}", "name": "exec_command", "arguments": arguments}
+            item = {
+                "type": "function_call",
+                "call_id": f"c{len(items)}",
+                "name": "exec_command",
+                "arguments": arguments,
+            }
         tokens = FULL if "say fill" in last else 100
         usage = {"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1}
         self.send_response(200)
@@ -85,7 +91,15 @@ def test_a_session_of_codex_resumes(used: World) -> None:
     codex(used, "exec", "say run")
     codex(used, "exec", "resume", "--last", "say more")
     messages = resumed(used)
-    assert [message["role"] for message in messages] == ["user", "assistant", "tool", "assistant", "user", "assistant", "user"]
+    assert [message["role"] for message in messages] == [
+        "user",
+        "assistant",
+        "tool",
+        "assistant",
+        "user",
+        "assistant",
+        "user",
+    ]
     assert [messages[at]["content"] for at in (0, 3, 4)] == ["say run", "Noted.", "say more"]
     assert messages[1]["tool_calls"][0]["function"]["name"] == "shell" and "\n42\n" in messages[2]["content"]
     assert json.dumps(messages).count("Use tabs.") == 1

@@ -22,7 +22,7 @@ pub use client::HelperEnv;
 pub use launch::Outside;
 pub use local::{CREDENTIALS, LocalEnv, Rights, Stance};
 pub use network::Service;
-pub use sandbox::{Backend, Protection, Requirements, git_folders, run_outer};
+pub use sandbox::{Backend, Protection, Requirements, git_folders, git_root, run_outer};
 
 /// The subcommand with which the `hames` binary runs as the helper for files and processes.
 pub const HELPER_COMMAND: &str = "env-helper";

@@ -82,8 +82,7 @@ impl<'a> Wiring<'a> {
         let kept = resumed.and_then(|(state, _)| Profile::deserialize(state.values.get(KEPT_PROFILE)?).ok());
         let embedded = setup.profile.or(kept) == Some(Profile::Embedded);
         let (folder, home) = (real_folder(&setup.folder)?, home(setup));
-        let project =
-            folder.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&folder).to_owned();
+        let project = hames_env::git_root(&folder).unwrap_or(&folder).to_owned();
         let own = Project::new(&project, &host.data_folder);
         let (table, notices) = Table::load(host, &own, resumed, setup, embedded)?;
         let (settings, rows) = (Settings::from_table(&table)?, Row::all(&table, builtins::ROWS)?);

@@ -1,6 +1,7 @@
 //! Where a project keeps its repository, and which files of that would run code at the user's next `git`.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const MAX_SUBMODULE_DEPTH: usize = 8;
@@ -18,6 +19,13 @@ fn setting(git: &Path, name: &str) -> Option<String> {
     pairs
         .rfind(|(key, _)| key.trim().eq_ignore_ascii_case(name))
         .map(|(_, value)| value.trim().trim_matches('"').into())
+}
+
+/// The repository that holds `folder`. Anyone can leave a `.git` in a shared folder such as `/tmp`, which
+/// would then be writable as a project, so such a folder counts only for work that starts in it.
+pub fn git_root(folder: &Path) -> Option<&Path> {
+    let is_shared = |root: &Path| root.metadata().is_ok_and(|root| root.mode() & 0o1002 == 0o1002);
+    folder.ancestors().find(|root| root.join(".git").exists() && (*root == folder || !is_shared(root)))
 }
 
 /// The project's own git folder, then the one that it shares with other worktrees, if that is another.

@@ -14,7 +14,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 pub use choice::{Backend, Protection, Requirements};
-pub use git::{git_folders, git_guarded, set_aside_redirection};
+pub use git::{git_folders, git_guarded, git_root, set_aside_redirection};
 pub use layout::{Access, Identity, Layout};
 pub use outer::{Outer, run_outer};
 use serde::{Deserialize, Serialize};

@@ -163,10 +163,7 @@ async fn exec(args: ExecArgs, mut setup: Setup, mut choices: Choices) -> Result<
         wanted = Some(id.map_or_else(|| FindParams::Latest(folder.clone()), FindParams::Id));
         inputs.push(input);
     }
-    if !(args.skip_git_repo_check
-        || args.bypass
-        || folder.ancestors().any(|folder| folder.join(".git").exists()))
-    {
+    if !(args.skip_git_repo_check || args.bypass || hames_env::git_root(&folder).is_some()) {
         return Err(Failure::failed(format!(
             "{} is not in a git repository; pass --skip-git-repo-check to work there",
             folder.display()

@@ -59,8 +59,8 @@ pub async fn session(client: &dyn Client, setup: &Setup, id: Option<String>) -> 
     if let Some(id) = id {
         return Ok(client.call(FindParams::Id(id)).await?);
     }
-    let root = setup.folder.ancestors().position(|folder| folder.join(".git").exists());
-    for folder in setup.folder.ancestors().take(root.unwrap_or(0) + 1) {
+    let root = hames_env::git_root(&setup.folder).unwrap_or(&setup.folder);
+    for folder in setup.folder.ancestors().take_while(|folder| folder.starts_with(root)) {
         match client.call(FindParams::Latest(folder.into())).await {
             Err(error) if error.is(ErrorCode::NotFound) => {}
             other => return Ok(other?),

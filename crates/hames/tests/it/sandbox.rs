@@ -154,6 +154,14 @@ fn a_home_folder_as_the_project_keeps_its_credentials_and_the_configuration_guar
 }
 
 #[test]
+fn a_repository_left_in_a_shared_folder_does_not_widen_the_project() {
+    let world = World::new();
+    world.sh("mkdir mine; chmod 1777 .");
+    run(&mut world.hames(&["sandbox", "-C", "mine", "--", "touch inside ../outside"]));
+    assert_eq!((world.exists("mine/inside"), world.exists("outside")), (true, false));
+}
+
+#[test]
 fn without_a_backend_exec_stops_before_any_request_and_names_the_remedies() {
     let world = World::new();
     let none = ["--set", "parts.env.namespaces=false", "--set", "parts.env.landlock_abi=0"];
