@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
-use hames_kernel::parts::{Context, ContextRequest, Finished, Offered, ToolSource, Wanted};
-use hames_kernel::{CallContext, Exposure, shorten};
+use hames_kernel::parts::{Context, ContextRequest, Finished, Moment, Offered, ToolSource, Wanted};
+use hames_kernel::{CallContext, Exposure, Turn, shorten};
 use hames_protocol::Fragment;
 use hames_protocol::methods::{CommandListing, Loaded};
 use serde_json::{Value, json};
@@ -93,6 +93,15 @@ impl Servers {
             Some(row) => format!("the MCP server `{name}` is left out: {}", row.note),
             None => format!("there is no MCP server `{name}`; `hames mcp list` shows them"),
         })
+    }
+
+    /// Names those that are down. The person is told each thing only once.
+    fn failures(&self) -> Vec<String> {
+        let failure = |server: &Arc<Server>| match &server.state.borrow().status {
+            Status::Down(why) => Some(format!("the MCP server `{}` is down: {why}", server.name)),
+            _ => None,
+        };
+        self.all.iter().filter_map(failure).collect()
     }
 
     fn owner(&self, name: &str) -> Option<&Arc<Server>> {
@@ -220,6 +229,18 @@ impl Context for Servers {
         let names = shorten(&Vec::from_iter(names).join(", "), MAX_NAMES);
         let text = include_str!("servers.md").trim_end().replace("{servers}", &names);
         Ok(Vec::from_iter(self.has_any().then(|| Fragment::new("mcp", text))))
+    }
+
+    async fn at(&self, _: Moment, turn: &Turn) {
+        for failure in self.failures() {
+            turn.notify(&failure).await;
+        }
+    }
+
+    /// One that failed while the turn ran is named before it ends.
+    async fn objection(&self, _: &str, turn: &Turn) -> Option<String> {
+        self.at(Moment::Start, turn).await;
+        None
     }
 
     /// A server's instructions come with the first search that finds one of its tools, or the first call of one.

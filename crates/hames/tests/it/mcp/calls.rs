@@ -224,3 +224,12 @@ fn no_server_outlives_its_session_or_a_killed_hames() {
         until("its end", || !is_alive(pid));
     }
 }
+
+#[test]
+fn the_person_is_told_once_of_a_server_that_does_not_start() {
+    let world = World::new();
+    set_servers(&world, json!({"t": {"command": "sh", "args": ["-c", "echo no licence >&2; exit 3"]}}));
+    world.model.will([search("anything")]);
+    let told = world.exec(&["go"]).ok().stderr;
+    assert_eq!(told.matches("`t` is down: its program ended with code 3: no licence").count(), 1, "{told}");
+}
