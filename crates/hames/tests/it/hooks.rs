@@ -413,6 +413,33 @@ fn hooks_keep_a_prompt_back_end_a_turn_and_cannot_prolong_one_for_ever() {
 }
 
 #[test]
+fn hooks_refuse_a_permission_and_a_compaction_and_hear_of_a_failed_provider() {
+    let refusal = decides(json!({"decision": {"behavior": "deny", "message": "not today"}}));
+    let world = with_hooks(json!({
+        "PermissionRequest": [on("Write", &refusal)],
+        "PreCompact": [on("", "exit 2")],
+        "StopFailure": [on("", "cat >> ../seen")],
+    }));
+    world.model.will([write("a"), Answer::error(401, "bad key")]);
+    world.exec(&["--mode", "ask", "go"]).fails(4, "bad key");
+    assert_eq!(world.model.last().results(), ["Denied: a hook blocked this call: not today"]);
+    assert_has(seen(&world, "seen")[0]["error_details"].as_str().unwrap(), &["bad key"]);
+    world.sessions(&["compact"]).fails(3, "a hook blocked the compaction");
+}
+
+#[test]
+fn only_the_user_can_switch_off_the_hooks_of_another_file() {
+    let hooks = json!({"PreToolUse": [on("", "exit 2")]});
+    let world = with_hooks(hooks.clone());
+    world.write(PROJECTS, json!({"disableAllHooks": true}).to_string());
+    assert_has(&world.results([write("a")])[0], &["a hook blocked"]);
+    world.write(USERS, json!({"disableAllHooks": true}).to_string());
+    world.write(PROJECTS, json!({"hooks": hooks}).to_string());
+    world.results([write("a")]);
+    assert!(world.exists("a"));
+}
+
+#[test]
 fn cursors_hooks_get_cursors_json() {
     let world = World::new();
     let deny =
@@ -508,7 +535,7 @@ fn mcp_tool_can_be_a_guard_and_be_guarded() {
     let world = with_hooks(json!({"PreToolUse": [
         {"matcher": "Write", "type": "mcp_tool", "server": "db", "tool": "check", "input": input},
         on("mcp__db__.*", &format!("grep -q '\"table\":\"users' && exit 2; {allow}")),
-    ]}));
+    ], "afterMCPExecution": [{"command": "cat >> ../seen"}]}));
     let servers = json!({"mcpServers": {"db": {"command": "python3", "args": ["-c", SERVER]}}});
     world.write("../home/mcp.json", servers.to_string());
     let drop = |table: &str| {
@@ -523,6 +550,11 @@ fn mcp_tool_can_be_a_guard_and_be_guarded() {
         ["secret", "plain", "users", "scratch"].map(|file| world.exists(file)),
         [false, true, false, true],
         "{results:?}"
+    );
+    let told = seen(&world, "seen");
+    assert_eq!(
+        json!([told.len(), told[0]["tool_name"], told[0]["tool_input"]]),
+        json!([1, "drop", r#"{"table":"scratch"}"#])
     );
 }
 
