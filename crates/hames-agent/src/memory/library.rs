@@ -134,13 +134,19 @@ impl Library {
     }
 }
 
+/// A note's file as text: by its byte order mark, else as UTF-8, else as Windows saves Western text.
+pub fn decode(bytes: &[u8]) -> String {
+    let encoding = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+    encoding.decode(bytes).0.replace("\r\n", "\n")
+}
+
 fn load(level: Level, path: &Path) -> Result<Note, String> {
     let file = path.metadata().map_err(|error| error.to_string())?;
     if !file.is_file() || file.len() > MAX_NOTE_BYTES as u64 {
         return Err(format!("a note is a file of at most {} KB; split it", MAX_NOTE_BYTES >> 10));
     }
     let bytes = fs::read(path).map_err(|error| error.to_string())?;
-    let (description, text) = parse(&encoding_rs::UTF_8.decode(&bytes).0).ok_or("it is empty")?;
+    let (description, text) = parse(&decode(&bytes)).ok_or("it is empty")?;
     let id = format!("{level}/{}", path.file_stem().unwrap_or_default().to_string_lossy());
     Ok(Note {
         id,
@@ -182,6 +188,11 @@ mod tests {
         assert_eq!(parse("---\ndescription: >\n  folded\n---\nBody"), parsed("Body", "Body"));
         assert_eq!(parse("---\ndescription: All\n---"), parsed("All", "All"));
         assert_eq!([" \n", "---\n---"].map(parse), [None, None]);
+    }
+
+    #[test]
+    fn a_note_is_read_as_windows_saves_it_too() {
+        assert_eq!([&b"\xc3\xa9"[..], b"\xe9", b"\xff\xfe\xe9\x00"].map(decode), ["é"; 3]);
     }
 
     #[test]

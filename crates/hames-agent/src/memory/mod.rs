@@ -13,7 +13,7 @@ mod words;
 
 pub use history::{Change, Commit};
 pub use learner::Learner;
-pub use library::{Level, Library, Note, slug};
+pub use library::{Level, Library, Note, decode, slug};
 pub use pending::{Marker, Pending};
 pub use recall::Recall;
 pub use secrets::holds_secret;

@@ -4,7 +4,7 @@ use std::fs;
 
 use clap::{Args, Subcommand};
 use hames::protocol::methods::Setup;
-use hames_agent::memory::{Change, Library};
+use hames_agent::memory::{Change, Library, decode};
 use serde_json::json;
 
 use super::args::{AgentArgs, ConfigArgs};
@@ -172,9 +172,9 @@ fn in_editor(setup: &Setup, draft: &std::path::Path, text: &[u8]) -> Result<Stri
     let mut command = std::process::Command::new("/bin/sh");
     command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(draft);
     match hames_models::replace_file(draft, text).and_then(|()| command.status()) {
-        Ok(status) if status.success() => fs::read(draft)
-            .map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
-            .map_err(|error| failed(error.to_string())),
+        Ok(status) if status.success() => {
+            fs::read(draft).map(|bytes| decode(&bytes)).map_err(|error| failed(error.to_string()))
+        }
         Ok(status) => Err(failed(status.to_string())),
         Err(error) => Err(failed(error.to_string())),
     }
