@@ -108,7 +108,7 @@ def svg(capture: str) -> str:
     """Draws what `tmux capture-pane -e` printed. Each letter is taken to be one column wide."""
     lines, shapes, style = capture.rstrip().split("\n"), [], dict[str, str]()
     for number, line in enumerate(lines):
-        column, top, backs, texts = 0, MARGIN + number * LINE, [], []
+        column, top, backs, texts = 0, MARGIN + number * LINE, list[str](), []
         for codes, text in re.findall(r"\x1b\[([\d;]*)m|([^\x1b]+)", line):
             if not text:
                 restyle(style, [int(code or 0) for code in codes.split(";")])

@@ -51,7 +51,11 @@ impl Caller {
     /// Carries the request out in a task of its own, so that a caller who leaves stops nothing halfway.
     pub fn request(&self, method: &str, params: Box<RawValue>) -> impl Future<Output = Outcome> + use<> {
         let (caller, method) = (self.clone(), method.to_owned());
-        let task = tokio::spawn(async move { caller.dispatch(&method, &params)?.await });
+        let task = tokio::spawn(async move {
+            let outcome = caller.dispatch(&method, &params)?.await;
+            caller.server.peers.acted.notify_one();
+            outcome
+        });
         async { task.await.map_err(failed)? }
     }
 
@@ -167,6 +171,7 @@ impl Drop for Connection {
     fn drop(&mut self) {
         let (Caller { server, peer, .. }, own) = (&self.caller, Arc::downgrade(&self.caller.peer));
         peer.gone.cancel();
+        server.peers.acted.notify_one();
         server.peers.all.lock().retain(|other| !other.ptr_eq(&own));
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
         for (id, _) in server.slots.lock().iter().filter(|(_, slot)| slot.owner.lock().ptr_eq(&own)) {

@@ -50,6 +50,8 @@ pub(crate) struct Peers {
     pub all: Mutex<Vec<Weak<Peer>>>,
     /// Told when one offers tools.
     pub registered: Notify,
+    /// Told when a request of one is done, or one leaves.
+    pub acted: Notify,
 }
 
 impl Peers {
@@ -138,6 +140,7 @@ impl Server {
             if linger.is_some_and(|linger| unused >= linger) {
                 return;
             }
+            self.stopping.run_until_cancelled(self.rest_while_all_are_bound()).await;
         }
     }
 

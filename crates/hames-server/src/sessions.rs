@@ -264,6 +264,18 @@ impl Server {
         }
     }
 
+    /// A bound session is never unloaded, so a terminal that stands open needs no timer here.
+    pub(crate) async fn rest_while_all_are_bound(&self) {
+        let is_bound =
+            |slot: &Arc<Slot>| slot.owner.lock().upgrade().is_some_and(|peer| !peer.gone.is_cancelled());
+        let slots: Vec<_> =
+            self.slots.lock().values().map_while(|slot| is_bound(slot).then(|| slot.clone())).collect();
+        if !slots.is_empty() && slots.len() == self.slots.lock().len() {
+            self.peers.acted.notified().await;
+            slots.iter().for_each(|slot| *slot.used.lock() = Instant::now());
+        }
+    }
+
     pub(crate) async fn configure(&self, params: ConfigureParams) -> Result<(), RpcError> {
         let ConfigureParams { session: id, model, effort, mode } = params;
         let (live, slot) = (self.live(&id).await?, self.slot(&id)?);

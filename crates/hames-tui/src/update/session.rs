@@ -245,7 +245,11 @@ pub fn refresh(app: &mut App) {
         else {
             return;
         };
-        if let Ok(status) = status {
+        if let Ok(mut status) = status {
+            // A command that the turn waits for is not in the background.
+            status.jobs.retain(|job| {
+                !app.transcript.calls.values().any(|call| call.title().1 == job.command.trim())
+            });
             // An approved plan changes the mode too.
             if status.mode != session.status.mode {
                 app.chosen.insert("mode", serde_json::json!(status.mode));
@@ -270,7 +274,17 @@ fn release(app: &mut App, session: &Session, then: impl FnOnce(&mut App) + 'stat
 
 /// Asks first if that would end any work.
 pub fn ask_to_quit(app: &mut App) {
-    let jobs = app.status().map_or(0, |status| status.jobs.len());
+    let has_jobs = app.status().is_some_and(|status| !status.jobs.is_empty());
+    match app.id().filter(|_| has_jobs && !app.is_working()) {
+        // The last status may count a command that has ended since.
+        Some(session) => app.try_call(StatusParams { session }, |app, status| {
+            confirm_quit(app, status.map_or(0, |status| status.jobs.len()));
+        }),
+        None => confirm_quit(app, 0),
+    }
+}
+
+fn confirm_quit(app: &mut App, jobs: usize) {
     let title = match jobs {
         _ if app.is_working() => "The agent is still working".into(),
         0 => return quit(app),
