@@ -56,6 +56,8 @@ export type Setup = {
   tools?: Array<HostTool>;
   /** MCP servers for this session, by name, each as in the `mcpServers` of a `.mcp.json`. They need no further trust. */
   mcp_servers?: Record<string, unknown>;
+  /** Further files that commands must not change, such as those that `mcp_servers` came from. */
+  guarded_files?: Array<string>;
   /** Names the host, so that two which share a server never get each other's calls. */
   host?: string;
   /** How many seconds a call waits, unstarted, for a connection that has its tool; by default, 60. */

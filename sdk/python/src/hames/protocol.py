@@ -64,6 +64,8 @@ class Setup(TypedDict):
     """The host's own tools. Their calls go to a connection that has sent `tools/register`."""
     mcp_servers: NotRequired[dict[str, Any]]
     """MCP servers for this session, by name, each as in the `mcpServers` of a `.mcp.json`. They need no further trust."""
+    guarded_files: NotRequired[list[str]]
+    """Further files that commands must not change, such as those that `mcp_servers` came from."""
     host: NotRequired[str]
     """Names the host, so that two which share a server never get each other's calls."""
     tool_wait: NotRequired[float | None]

@@ -81,9 +81,9 @@ fn typing_never_answers_an_approval_and_a_no_carries_its_reason() {
     let mut answers = vec![Answer::text("As you wish."), Answer::shell("touch made")];
     world.model.answer_with(move |_| held.recv().map(|()| answers.pop().unwrap()).unwrap());
     let mut terminal = Terminal::open(&world, &["--mode", "ask"]);
-    terminal.say("go").sees("esc interrupts").press("see issue ").sees("› see issue");
+    terminal.say("go").sees("esc interrupts").press("see part ").sees("› see issue");
     (0..2).for_each(|_| release.send(()).unwrap());
-    terminal.answer("Keys go to your draft", "1").sees("› see issue 1");
+    terminal.answer("Keys go to your draft", "1").sees("› see part 1");
     assert!(terminal.has_written("\x1b]9;hames needs your answer"));
     assert!(world.events("approval.answered").is_empty());
     terminal
@@ -94,7 +94,7 @@ fn typing_never_answers_an_approval_and_a_no_carries_its_reason() {
         .say("use a branch")
         .rests_after("As you wish.");
     assert_has(&world.model.last().results()[0], &["use a branch"]);
-    assert!(!world.exists("made") && terminal.text().contains("› see issue 1"));
+    assert!(!world.exists("made") && terminal.text().contains("› see part 1"));
 }
 
 #[test]
