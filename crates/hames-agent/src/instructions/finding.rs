@@ -139,6 +139,10 @@ impl Scan<'_> {
             Some(rest) => self.places.home.as_ref()?.join(rest),
             None => importer.parent()?.join(word),
         };
+        // Cursor's rules name files from the project's root.
+        let is_cursors = has_ending(importer, &["mdc"]) && !word.starts_with('~') && !path.is_file();
+        let path =
+            if is_cursors && self.owner == Owner::Project { self.places.project.join(word) } else { path };
         let path: PathBuf = path.components().collect();
         (path.is_file() || has_ending(&path, &["md"])).then_some(path)
     }

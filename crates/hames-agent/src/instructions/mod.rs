@@ -11,6 +11,7 @@ use hames_kernel::{CallContext, Turn};
 use hames_protocol::methods::Loaded;
 use hames_protocol::{Content, Fragment};
 
+use crate::skills::template::tool_names;
 use crate::sources::touches::{Scans, Touches};
 use crate::sources::{Owner, Places, Text, tell_faults};
 
@@ -86,7 +87,7 @@ impl Instructions {
                 _ => format!("Follow these instructions of the {whose}"),
             };
             let rest = if *is_cut { "\n[The file goes on. Read the rest of it.]" } else { "" };
-            Some(Fragment::new(&found.name, format!("{lead}:\n\n{text}{rest}")))
+            Some(Fragment::new(&found.name, format!("{lead}:\n\n{text}{rest}{}", tool_names(text))))
         })
     }
 }

@@ -26,6 +26,8 @@ pub enum Kind {
 pub struct Skill {
     pub kind: Kind,
     pub name: String,
+    /// The name that its place gives it, which is what Claude Code's users type.
+    pub alias: String,
     pub path: PathBuf,
     pub owner: Owner,
     pub head: Result<Head, String>,
@@ -97,7 +99,8 @@ fn typable(name: &str) -> String {
 }
 
 fn load(places: &Places, kind: Kind, name: &str, path: &Path, owner: Owner, root: &Path) -> Option<Skill> {
-    let mut name = typable(name);
+    let alias = typable(name);
+    let mut name = alias.clone();
     let head = places.read(path, owner, HEAD_BYTES).and_then(|Text { real, text, .. }| {
         let (head, body) = front_matter::split(&text).ok_or(UNCLOSED)?;
         if kind == Kind::Rule && !is_on_request(path, &head) {
@@ -132,5 +135,5 @@ fn load(places: &Places, kind: Kind, name: &str, path: &Path, owner: Owner, root
     });
     // A broken rule is reported with the instructions.
     let head = head.transpose().filter(|head| head.is_ok() || kind != Kind::Rule)?;
-    Some(Skill { kind, name, path: path.into(), owner, head })
+    Some(Skill { kind, name, alias, path: path.into(), owner, head })
 }

@@ -2,7 +2,7 @@
 
 mod finding;
 mod listing;
-mod template;
+pub(crate) mod template;
 mod tool;
 
 use std::collections::HashSet;
@@ -52,6 +52,11 @@ impl Catalogue {
         self.all()
             .filter_map(|skill| Some((skill, skill.head.as_ref().ok()?)))
             .filter(move |(skill, _)| names.insert(skill.name.clone()))
+    }
+
+    fn named(&self, name: &str) -> Option<(&Skill, &Head)> {
+        let by_alias = || self.usable().find(|(skill, _)| skill.alias == name);
+        self.usable().find(|(skill, _)| skill.name == name).or_else(by_alias)
     }
 }
 
@@ -211,8 +216,10 @@ impl Context for Skills {
             .filter_map(|skill| Some(self.row(skill, skill.head.as_ref().err()?.clone(), true)))
             .collect();
         let (names, id, mut fragments) = (mentions(&said), turn.session_id().as_str(), Vec::new());
-        for (skill, _) in
-            catalogue.usable().filter(|(skill, _)| skill.kind != Kind::Command && names.contains(&skill.name))
+        let named: Vec<_> = names.iter().filter_map(|name| Some(&catalogue.named(name)?.0.name)).collect();
+        for (skill, _) in catalogue
+            .usable()
+            .filter(|(skill, _)| skill.kind != Kind::Command && named.contains(&&skill.name))
         {
             match self.body(skill, None) {
                 Ok(body) => {
@@ -233,21 +240,23 @@ impl Context for Skills {
     }
 
     fn commands(&self) -> Vec<CommandListing> {
-        let listing = |(skill, head): (&Skill, &Head)| CommandListing {
-            name: skill.name.clone(),
-            description: head.description.clone(),
-            hint: head.hint.clone(),
-        };
-        self.catalogue(&self.touches.paths())
-            .usable()
-            .filter(|(_, head)| head.for_person)
-            .map(listing)
+        let (catalogue, mut taken) = (self.catalogue(&self.touches.paths()), HashSet::new());
+        let names = catalogue.usable().map(|found| (&found.0.name, found));
+        let aliases = catalogue.usable().map(|found| (&found.0.alias, found));
+        names
+            .chain(aliases)
+            .filter(|(name, (_, head))| !name.is_empty() && taken.insert(*name) && head.for_person)
+            .map(|(name, (_, head))| CommandListing {
+                name: name.clone(),
+                description: head.description.clone(),
+                hint: head.hint.clone(),
+            })
             .collect()
     }
 
     async fn expand(&self, name: &str, arguments: &str) -> Option<Result<String, String>> {
         let catalogue = self.catalogue(&self.touches.paths());
-        let (skill, _) = catalogue.usable().find(|(skill, head)| skill.name == name && head.for_person)?;
+        let (skill, _) = catalogue.named(name).filter(|(_, head)| head.for_person)?;
         Some(self.body(skill, Some(arguments)))
     }
 

@@ -62,9 +62,9 @@ fn variable(piece: &str) -> Option<(&str, &str)> {
     }
 }
 
-/// What the model needs in order to follow a text that was written for Claude Code. The text is not
-/// rewritten, as `Read` and `Edit` are mostly plain words.
-pub fn legend(text: &str) -> String {
+/// What the tools of Claude Code's that a text names are called here. The text is not rewritten, as
+/// `Read` and `Edit` are mostly plain words.
+pub fn tool_names(text: &str) -> String {
     let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
     let is_named = |tool: &&str| {
         let is_plain_word = *tool != "Bash" && !tool[1..].contains(char::is_uppercase);
@@ -76,13 +76,15 @@ pub fn legend(text: &str) -> String {
     tools.dedup();
     let meaning =
         |tool: &&str| format!("{tool} is {}", claude::our_tools(tool).collect::<Vec<_>>().join(" or "));
-    let mut legend = String::new();
-    if !tools.is_empty() {
-        legend = format!(
-            "\n\nTools have other names here: {}.",
-            tools.iter().map(meaning).collect::<Vec<_>>().join(", ")
-        );
+    if tools.is_empty() {
+        return String::new();
     }
+    format!("\n\nTools have other names here: {}.", tools.iter().map(meaning).collect::<Vec<_>>().join(", "))
+}
+
+/// What the model needs in order to follow a skill or command that was written for Claude Code.
+pub fn legend(text: &str) -> String {
+    let mut legend = tool_names(text);
     // The model runs them, so that they pass the gate and the sandbox like any other command.
     if text.contains("```!") || text.split_whitespace().any(|word| word.starts_with("!`")) {
         legend.push_str("\n\nA command marked with ! above stands for its output. Run those first.");

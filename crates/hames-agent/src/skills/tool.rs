@@ -42,7 +42,7 @@ impl TypedTool for SkillTool {
     async fn run(&self, args: Args, call: &CallContext) -> Result<Vec<Content>, ToolError> {
         let (skills, name) = (&self.0, args.name.trim().trim_start_matches(['$', '/']).to_lowercase());
         let catalogue = skills.catalogue(&skills.touches.paths());
-        let Some((skill, head)) = catalogue.usable().find(|(skill, _)| skill.name == name) else {
+        let Some((skill, head)) = catalogue.named(&name) else {
             let offered = catalogue.usable().filter(|(_, head)| head.for_model);
             let all: Vec<_> = offered.map(|(skill, head)| (&*skill.name, &*head.description)).collect();
             let fits = |(own, description): &(&str, &str)| {

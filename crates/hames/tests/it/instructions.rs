@@ -186,7 +186,7 @@ fn a_skill_is_listed_and_its_body_loads_on_use() {
     world.write(".cursor/rules/asked.mdc", "---\ndescription: On request\nglobs:\n---\nASKED");
     world.write(".agents/skills/broken/SKILL.md", "---\nname: broken\n");
     let load = |name: &str| Answer::call("skill", json!({"name": name}));
-    world.model.will([load("ship"), load("mine"), load("asked"), load("deploy"), load("shipping")]);
+    world.model.will([load("ship"), load("mine"), load("asked"), load("deploy"), load("shipp")]);
     let told = world.exec(&["go"]).ok().stderr;
     let (list, results) = (world.model.last().texts("user").remove(0), world.model.last().results());
     assert_has(&list, &["tool.\n- mine: Mine\n- ship: Use when: shipping\n- asked: On request\n</context>"]);
@@ -268,4 +268,28 @@ fn a_command_is_sent_with_its_arguments_and_runs_nothing_by_itself() {
         assert!(sent(&world).ends_with(&format!("</context>\n\n{wanted}")), "{}", sent(&world));
     }
     assert!(!world.exists("ran"));
+}
+
+#[test]
+fn rules_get_claudes_tool_names_and_cursors_import_from_the_root() {
+    let world = World::new();
+    world.write("CLAUDE.md", "Plan with TodoWrite. !`true`");
+    world.write(".cursor/rules/api.mdc", "---\nalwaysApply: true\n---\nFollow @src/model.ts, not @.env");
+    world.write("src/model.ts", "THE MODEL");
+    world.write(".env", "THE SECRET");
+    world.exec(&["go"]).ok();
+    let said = sent(&world);
+    assert_has(&said, &["TodoWrite is todo", "THE MODEL"]);
+    assert!(!said.contains("THE SECRET") && !said.contains("Run those first"));
+}
+
+#[test]
+fn skill_also_answers_to_the_name_of_its_folder() {
+    let world = World::new();
+    skill(&world, ".claude/skills/pdf", "name: PDF Processing", "Extract <$ARGUMENTS>");
+    world.exec(&["/pdf a.pdf"]).ok();
+    assert_has(&sent(&world), &["Extract <a.pdf>"]);
+    world.exec(&["use $pdf or $pdf-processing"]).ok();
+    assert_eq!(sent(&world).matches("<context name=\"$pdf-processing\">").count(), 1);
+    assert_has(&world.result("skill", json!({"name": "pdf"})), &["Extract"]);
 }
