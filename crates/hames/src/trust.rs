@@ -13,8 +13,11 @@ impl Wiring<'_> {
         if self.setup.trust_project || self.own.is_trusted(hash) {
             return true;
         }
-        let notice = format!("{origin} is not trusted, so it is left out; read it with `hames trust`");
-        self.notices.borrow_mut().extend((!optional).then_some(notice));
+        let notice =
+            format!("{origin} is not trusted, so it allows and starts nothing; read it with `hames trust`");
+        if !optional && !self.notices.borrow().contains(&notice) {
+            self.notices.borrow_mut().push(notice);
+        }
         self.untrusted.borrow_mut().push(Untrusted {
             hash,
             origin: origin.into(),

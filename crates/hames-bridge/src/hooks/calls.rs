@@ -59,6 +59,15 @@ pub fn views(tool: &str, arguments: &Value, effects: &Effects, folder: &Path) ->
             }
             return vec![whole];
         }
+        ("todo", Some(input)) => {
+            let items = input.get_mut("todos").and_then(Value::as_array_mut).into_iter().flatten();
+            for item in items.filter_map(Value::as_object_mut) {
+                if let Some(text) = item.remove("text") {
+                    item.insert("content".into(), text);
+                }
+            }
+            return vec![whole];
+        }
         ("read" | "write" | "edit", Some(input)) => {
             let path = joined(folder, input.get("file_path").and_then(Value::as_str).unwrap_or_default());
             input.insert("file_path".into(), path.to_string_lossy().into());

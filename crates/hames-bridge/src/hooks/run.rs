@@ -71,10 +71,12 @@ impl Runner {
                     Some(args) => [command].into_iter().chain(args).map(|word| filled(word)).collect(),
                     None => vec![self.shell.clone(), "-c".into(), command.clone()],
                 };
+                let variables = PROJECT_VARIABLES.map(|name| (name.into(), base.to_string())).into_iter();
                 let program = Program {
                     command,
                     folder: hook.source.folder.clone(),
-                    variables: PROJECT_VARIABLES.map(|name| (name.into(), base.to_string())).into(),
+                    // Hooks append to this file without looking, and would fail before they say anything.
+                    variables: variables.chain([("CLAUDE_ENV_FILE".into(), "/dev/null".into())]).collect(),
                     input: Some(format!("{input}\n").into()),
                 };
                 return finish(launcher.launch(program).await.map_err(|error| error.to_string())?).await;

@@ -28,6 +28,21 @@ const AGENTS: [(&str, &str, &[&str]); 4] = [
 ];
 const IN_PLACE: [&str; 6] =
     ["AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".cursorrules", ".mcp.json", ".agents/skills"];
+const NO_ROLES: &str = "hames has no sub-agents";
+const NO_PLUGINS: &str = "plugins are not read; copy their skills, hooks and servers";
+/// What has no effect here: the agent's folder that holds it, its name, and why.
+const UNREAD: [(&str, &str, &str); 10] = [
+    (".claude", "agents", NO_ROLES),
+    (".claude", "plugins", NO_PLUGINS),
+    (".codex", "agents", NO_ROLES),
+    (".codex", "plugins", NO_PLUGINS),
+    (".codex", "hooks.json", "Codex's hooks do not run; write them in hames's config.toml"),
+    (".cursor", "agents", NO_ROLES),
+    (".cursor", "plugins", NO_PLUGINS),
+    (".opencode", "agents", NO_ROLES),
+    (".opencode", "agent", NO_ROLES),
+    (".opencode", "plugins", NO_PLUGINS),
+];
 
 /// Where the user keeps each agent's files, by the name of that agent's folder in a project.
 pub fn user_folders(variables: &BTreeMap<String, String>) -> Vec<(&'static str, PathBuf)> {
@@ -45,6 +60,26 @@ pub fn user_folders(variables: &BTreeMap<String, String>) -> Vec<(&'static str, 
         ),
     ];
     folders.into_iter().filter_map(|(agent, folder)| Some((agent, folder?))).collect()
+}
+
+/// What the user's agents have for `project` that is neither read nor converted: that agent's name, the path, and why.
+pub fn unread(
+    project: &Path,
+    user: &[(&'static str, PathBuf)],
+) -> Vec<(&'static str, PathBuf, &'static str)> {
+    let mut all =
+        vec![("Cursor", project.join(".cursorignore"), "it hides nothing; deny read(PATH) for a secret")];
+    for (folder, agent, _) in AGENTS {
+        let own = user.iter().filter(|(other, _)| *other == folder).map(|(_, own)| own.clone());
+        let projects = project.join(folder);
+        for base in own.filter(|own| *own != projects).chain([projects.clone()]).filter(|base| base.is_dir())
+        {
+            let its = UNREAD.iter().filter(|(other, ..)| *other == folder);
+            all.extend(its.map(|(_, name, why)| (agent, base.join(name), *why)));
+        }
+    }
+    all.retain(|(_, path, _)| path.exists());
+    all
 }
 
 /// Something of another agent's.
@@ -87,16 +122,6 @@ pub fn survey(project: &Path, user: &[(&'static str, PathBuf)]) -> Vec<Found> {
             let Some(folder) = folder else { continue };
             (reader.agent, reader.is_projects) = (agent, is_projects);
             reader.in_place(&folder, in_place);
-            for path in ["agents", "agent", "plugins"]
-                .map(|name| folder.join(name))
-                .iter()
-                .filter(|path| path.is_dir())
-            {
-                reader.add(
-                    path,
-                    [left(path.file_name().unwrap_or_default().display(), "these are not converted")],
-                );
-            }
             match name {
                 ".claude" => claude::survey(&mut reader, &folder),
                 ".codex" => codex::survey(&mut reader, &folder),
@@ -104,6 +129,10 @@ pub fn survey(project: &Path, user: &[(&'static str, PathBuf)]) -> Vec<Found> {
                 _ => opencode::survey(&mut reader, &folder),
             }
         }
+    }
+    for (agent, path, why) in unread(project, user) {
+        reader.agent = agent;
+        reader.add(&path, [left("", why)]);
     }
     reader.found
 }
@@ -141,7 +170,7 @@ impl Reader<'_> {
             Err(format!("it is not a file of at most {} MB", MAX_BYTES >> 20))
         } else {
             let bytes = fs::read(real).map_err(|error| format!("it cannot be read: {error}"));
-            bytes.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
+            bytes.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
         };
         self.add(
             path,

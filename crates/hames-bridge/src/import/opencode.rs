@@ -89,6 +89,9 @@ fn permission(tool: &str, pattern: &str, effect: &str) -> Thing {
     let is_anywhere = pattern.starts_with('*') && !pattern.starts_with("**/");
     let path = if is_anywhere { format!("**/{pattern}") } else { pattern.into() };
     match tool {
+        "webfetch" | "websearch" if pattern == "*" && effect != "allow" => {
+            rule(effect, RuleKind::Tool, &tool.replace("web", "web_"))
+        }
         // There the last match wins, and here the strictest, so this would undo its exceptions.
         _ if pattern == "*" => leave("choose a --mode instead"),
         "bash" if effect == "allow" && !pattern.ends_with('*') => {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use hames_bridge::import::{unread, user_folders};
 use hames_policy::claude::{Anchors, translate};
 use hames_protocol::methods::Loaded;
 use hames_protocol::{Rule, RuleKind};
@@ -12,6 +13,8 @@ use crate::Wiring;
 
 const OF_PROJECT: [&str; 3] = [".claude/settings.json", ".claude/settings.local.json", ".cursor/hooks.json"];
 const ALLOWS: &str = "these calls without asking, and the hosts and paths that they name to every command";
+/// Folders that people close to save tokens, and that their commands need.
+const OF_TOOLS: [&str; 8] = [".git", "node_modules", ".venv", "venv", "vendor", "target", "build", "dist"];
 
 /// Another agent's file.
 pub struct Foreign {
@@ -66,6 +69,15 @@ impl Wiring<'_> {
         }
         all.iter().filter(|foreign| !foreign.is_cursors()).for_each(|foreign| self.add_rules(foreign, root));
         self.foreign = all;
+        let rows =
+            unread(&self.project, &user_folders(&self.setup.env)).into_iter().map(|(_, path, why)| Loaded {
+                kind: "other".into(),
+                name: path.file_name().unwrap_or_default().display().to_string(),
+                origin: path.display().to_string(),
+                note: why.into(),
+                skipped: true,
+            });
+        self.foreign_rules.extend(rows);
     }
 
     /// One of Claude's rules, from the file of the folder `base`.
@@ -93,7 +105,7 @@ impl Wiring<'_> {
             note,
             skipped,
         };
-        let mut lost = Vec::new();
+        let (mut lost, mut needed) = (Vec::new(), Vec::new());
         for effect in [Effect::Deny, Effect::Ask, Effect::Allow] {
             let (list, mut rules) = (&lists[effect.name()], Vec::new());
             for item in list
@@ -104,7 +116,15 @@ impl Wiring<'_> {
             {
                 let text = item.as_str().map_or_else(|| item.to_string(), String::from);
                 match self.claudes_rule(&text, effect == Effect::Allow, base, root) {
-                    Ok(more) => rules.extend(more),
+                    Ok(more) => {
+                        let hides = |rule: &Rule| {
+                            let is_needed =
+                                OF_TOOLS.iter().any(|name| Path::new(&rule.pattern).ends_with(name));
+                            effect != Effect::Allow && rule.kind == RuleKind::Read && is_needed
+                        };
+                        needed.extend(more.iter().any(hides).then(|| text.escape_debug().to_string()));
+                        rules.extend(more);
+                    }
                     Err(why) => {
                         let name = format!("{} {}", effect.name(), text.escape_debug());
                         lost.extend((effect != Effect::Allow).then(|| name.clone()));
@@ -133,6 +153,19 @@ impl Wiring<'_> {
                 lost.join(", ")
             );
             self.notices.borrow_mut().push(notice);
+        }
+        if !needed.is_empty() {
+            let notice = format!(
+                "{origin}: these rules hold for commands too, so remove them if git, builds or tests fail: {}",
+                needed.join(", ")
+            );
+            self.notices.borrow_mut().push(notice);
+        }
+        for (key, why) in
+            [("env", "set these before you start hames"), ("enabledPlugins", "plugins are not read")]
+        {
+            let other = |_| Loaded { kind: "other".into(), ..row(key.into(), why.into(), true) };
+            self.foreign_rules.extend(json.get(key).map(other));
         }
         for (key, ours) in [("defaultMode", "--mode"), ("additionalDirectories", "--add-dir")] {
             self.foreign_rules.extend(lists.get(key).map(|_| row(key.into(), format!("use {ours}"), true)));

@@ -593,3 +593,36 @@ fn claudes_rules_hold_and_a_projects_allow_only_once_trusted() {
     );
     assert_eq!(run(&mut world.hames(&["policy", "list", "--bare"])).ok().stdout, "");
 }
+
+#[test]
+fn hooks_find_claudes_env_file_and_todo_items() {
+    let world = with_hooks(json!({
+        "SessionStart": [on("", r#"echo 'export A=1' >> "$CLAUDE_ENV_FILE" && echo READY"#)],
+        "PreToolUse": [on("TodoWrite", "cat > ../todo")],
+    }));
+    world.result("todo", json!({"items": [{"text": "Ship", "status": "completed"}]}));
+    assert_has(&world.model.last().texts("user").concat(), &["READY"]);
+    assert_eq!(seen(&world, "todo")[0]["tool_input"]["todos"][0]["content"], "Ship");
+}
+
+#[test]
+fn what_works_otherwise_here_or_not_at_all_is_named() {
+    let world = World::new();
+    let permissions =
+        json!({"deny": ["Read(./node_modules/**)", "Read(./.env)"], "allow": ["Edit(~/notes)"]});
+    let settings =
+        json!({"env": {"A": "1"}, "permissions": permissions, "hooks": {"Stop": [on("", "true")]}});
+    world.write(PROJECTS, settings.to_string());
+    for path in ["../.codex/hooks.json", ".claude/agents/a.md", ".cursorignore"] {
+        world.write(path, "{}");
+    }
+    let told = world.exec(&["go"]).ok().stderr;
+    assert_has(&told, &["if git, builds or tests fail: Read(./node_modules/**)\n"]);
+    assert_eq!(told.matches("is not trusted, so it allows and starts nothing").count(), 1);
+    let unread = ["Codex's hooks do not run", "no sub-agents", "it hides nothing"];
+    assert_has(&loaded(&world), &[&unread[..], &["before you start hames"]].concat());
+    assert_has(
+        &run(&mut world.hames(&["import"])).ok().stdout,
+        &[&unread[..], &["~/.codex/hooks.json"]].concat(),
+    );
+}

@@ -130,3 +130,23 @@ fn a_session_of_claude_code_goes_on_without_running_a_call_again() {
     assert!(!request.texts("user").concat().contains("rewound") && !world.exists("again"));
     assert_eq!(world.model.faults(), Vec::<String>::new());
 }
+
+#[test]
+fn half_a_character_loses_no_line_and_a_bare_command_is_no_title() {
+    let world = World::new();
+    let lines = r#"{"type": "user", "uuid": "a", "message": {"content": "<command-name>/clear</command-name>"}}
+        {"type": "user", "uuid": "b", "parentUuid": "a", "message": {"content": "Mend this \ud83d"}}"#;
+    world.write("cut.jsonl", lines);
+    assert_has(
+        &import(&world, &["--session", "cut.jsonl"]).ok().stderr,
+        &["Claude Code: Mend this \u{fffd}"],
+    );
+}
+
+#[test]
+fn restrictions_come_along_whatever_the_line_ends() {
+    let world = World::new();
+    world.write("opencode.jsonc", "// Ours\r{\"permission\": {\"webfetch\": \"deny\"}}");
+    import(&world, &["--yes"]).ok();
+    assert_has(&run(&mut world.hames(&["policy", "list"])).ok().stdout, &["deny  tool(web_fetch)"]);
+}

@@ -8,9 +8,11 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use regex::bytes::Regex;
 use serde_json::Value;
 
 use super::{files, stem};
@@ -57,7 +59,7 @@ impl Transcript {
             (Vec::new(), codex::Reader::default(), claude::Reader::default());
         for (line, number) in lines(path)?.zip(1..) {
             let line = line.map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-            match serde_json::from_slice::<Value>(&line) {
+            match record(&line) {
                 Ok(record) if record["payload"].is_object() => codex.take(&record),
                 Ok(record) => claude.take(&record),
                 Err(_) if line.trim_ascii().is_empty() => {}
@@ -70,12 +72,13 @@ impl Transcript {
         Ok(Self { broken_lines, ..read })
     }
 
-    /// The first line that the person wrote.
+    /// The first line that the person wrote. A bare command such as `/clear` says least.
     pub fn title(&self) -> &str {
         let said = self
             .entries
             .iter()
-            .find_map(|(_, entry)| if let Entry::Said(text) = entry { Some(text) } else { None });
+            .filter_map(|(_, entry)| if let Entry::Said(text) = entry { Some(text) } else { None })
+            .min_by_key(|text| text.starts_with('/') && !text.contains(' '));
         let line = said.and_then(|text| text.trim().lines().next()).unwrap_or_default();
         &line[..line.floor_char_boundary(80)]
     }
@@ -100,6 +103,13 @@ fn lines(path: &Path) -> Result<impl Iterator<Item = std::io::Result<Vec<u8>>>, 
     let file = File::open(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     Ok(BufReader::new(DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(MAX_BYTES)))
         .split(b'\n'))
+}
+
+/// JavaScript cuts a long text in the middle of a character, and writes the half that is left as an escape.
+fn record(line: &[u8]) -> serde_json::Result<Value> {
+    static HALF: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\\ud[89a-f][0-9a-f]{2}").expect("the pattern is valid"));
+    serde_json::from_slice(line).or_else(|_| serde_json::from_slice(&HALF.replace_all(line, &br"\ufffd"[..])))
 }
 
 fn time(record: &Value) -> u64 {

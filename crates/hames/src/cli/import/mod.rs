@@ -44,7 +44,8 @@ pub async fn run(args: ImportArgs) -> Result<(), Failure> {
         return session::copy(&runtime, &setup, &project, &user, id).await;
     }
 
-    let mut plan = Plan::new(&project, &host, runtime.memory(&setup)?.library);
+    let home = setup.env.get("HOME").and_then(|home| std::fs::canonicalize(home).ok());
+    let mut plan = Plan::new(&project, home, &host, runtime.memory(&setup)?.library);
     let found = survey(&project, &user);
     let chosen = found.into_iter().filter(|found| found.agent.to_lowercase().starts_with(&from));
     let rows: Vec<_> = chosen.map(|found| plan.consider(found)).collect();

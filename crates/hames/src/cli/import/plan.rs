@@ -15,6 +15,7 @@ const HEADING: &str = "# Written by `hames import`.\n";
 
 pub struct Plan {
     project: PathBuf,
+    home: Option<PathBuf>,
     own: PathBuf,
     data: PathBuf,
     library: Library,
@@ -24,9 +25,10 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(project: &Path, host: &Host, library: Library) -> Self {
+    pub fn new(project: &Path, home: Option<PathBuf>, host: &Host, library: Library) -> Self {
         Self {
             project: project.into(),
+            home,
             own: host.config_file.parent().unwrap_or(&host.data_folder).into(),
             data: host.data_folder.clone(),
             library,
@@ -93,7 +95,9 @@ impl Plan {
     }
 
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(&self.project).unwrap_or(path).display().to_string()
+        let at_home =
+            self.home.as_ref().and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
+        path.strip_prefix(&self.project).ok().or(at_home.as_deref()).unwrap_or(path).display().to_string()
     }
 
     /// A file's text as it would be so far.

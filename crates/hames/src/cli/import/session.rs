@@ -53,7 +53,8 @@ pub async fn copy(
 ) -> Result<(), Failure> {
     let transcript = choose(project, user, id).map_err(Failure::usage)?;
     if let [first, rest @ ..] = &transcript.broken_lines[..] {
-        progress(&format!("hames: line {first}, and {} more, are not JSON and are skipped", rest.len()));
+        let more = if rest.is_empty() { String::new() } else { format!(", as are {} more", rest.len()) };
+        progress(&format!("hames: line {first} is not JSON and is skipped{more}"));
     }
     let id = SessionId::try_from(transcript.id.clone()).unwrap_or_else(|_| hames_kernel::new_session_id());
     let events =
