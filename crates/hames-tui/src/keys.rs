@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer};
+
 /// A key, without its modifiers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Code {
@@ -134,6 +136,21 @@ actions! {
     CutToEnd "cut_to_end" "ctrl+k" "",
     Yank "yank" "ctrl+y" "",
     Undo "undo" "ctrl+_ ctrl+- ctrl+/" "",
+}
+
+/// Reads each action's keys. One key needs no list around it.
+pub fn one_or_several<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, Vec<String>>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected a key such as \"ctrl+o\", or a list of keys")]
+    enum Keys {
+        One(String),
+        Several(Vec<String>),
+    }
+    let listed = |(action, keys)| match keys {
+        Keys::One(key) => (action, vec![key]),
+        Keys::Several(keys) => (action, keys),
+    };
+    Ok(BTreeMap::<String, Keys>::deserialize(from)?.into_iter().map(listed).collect())
 }
 
 /// Which key does what. The first binding of a key wins.

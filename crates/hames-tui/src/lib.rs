@@ -34,6 +34,8 @@ pub trait Host {
     fn edit(&self, text: &str) -> Result<String, String>;
     /// Runs `hames` with these arguments in a folder. It has the terminal meanwhile, and reports its own failure.
     fn subcommand(&self, arguments: &[String], folder: &Path) -> Result<(), String>;
+    /// Asks the model server at this base URL for the names of its models. It may tell none.
+    fn served_models(&self, base_url: String) -> impl Future<Output = Result<Vec<String>, String>>;
     /// Saves the clipboard's picture, and returns its absolute path.
     fn paste_image(&self) -> Result<PathBuf, String>;
     /// Puts text on this machine's clipboard, if it has one.
@@ -77,6 +79,7 @@ pub struct Preferences {
     /// Ring and notify when an answer is needed or work is done, unless the terminal has the focus.
     pub notify: bool,
     /// For an action, the keys that take the place of its own.
+    #[serde(deserialize_with = "keys::one_or_several")]
     pub keys: BTreeMap<String, Vec<String>>,
 }
 

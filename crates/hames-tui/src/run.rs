@@ -43,7 +43,7 @@ pub struct Runner<'a, H> {
     pub settle: u64,
 }
 
-type Calls = FuturesUnordered<LocalBoxFuture<'static, Then<()>>>;
+type Calls<'a> = FuturesUnordered<LocalBoxFuture<'a, Then<()>>>;
 
 fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
@@ -60,7 +60,7 @@ fn failure(error: impl ToString) -> RpcError {
     RpcError::new(ErrorCode::Failed, error)
 }
 
-impl<H: Host> Runner<'_, H> {
+impl<'a, H: Host> Runner<'a, H> {
     pub async fn run(&mut self, stop: impl Future<Output = ()>) -> Result<(), RpcError> {
         let mut resizes = signal(SignalKind::window_change()).map_err(failure)?;
         self.raw = Some(Raw::enter().map_err(failure)?);
@@ -161,7 +161,7 @@ impl<H: Host> Runner<'_, H> {
         }
     }
 
-    fn carry_out(&mut self, client: Option<&Arc<dyn Client>>, calls: &Calls) -> Result<(), RpcError> {
+    fn carry_out(&mut self, client: Option<&Arc<dyn Client>>, calls: &Calls<'a>) -> Result<(), RpcError> {
         while !self.app.effects.is_empty() {
             match (self.app.effects.remove(0), client.cloned()) {
                 (Effect::Call(method, params, then), Some(client)) => calls.push(Box::pin(async move {
@@ -173,6 +173,12 @@ impl<H: Host> Runner<'_, H> {
                         &mut self.app,
                         Err(RpcError::new(ErrorCode::Lost, "The daemon is not connected yet. Try again.")),
                     );
+                }
+                (Effect::ServedModels(base_url, then), _) => {
+                    let names = self.host.served_models(base_url);
+                    calls.push(Box::pin(
+                        names.map(|names| Box::new(|app: &mut App, ()| then(app, names)) as Then<()>),
+                    ));
                 }
                 (Effect::Read(paths, then), _) => {
                     then(&mut self.app, paths.iter().map(|path| files::read(path)).collect())

@@ -111,6 +111,12 @@ impl ShownCall {
         self.seconds = self.started.map_or(0, |started| now.saturating_sub(started) / 1_000);
         (self.status, self.output) = (Some(finished.result.status), Content::join(&finished.result.content));
         self.diff = finished.diff;
+        // How to reach a job is news for the model. The person has a command for that.
+        if let Some((said, how)) = self.output.rsplit_once(". For more, use tool_call with name \"job\"")
+            && !how.contains('\n')
+        {
+            self.output = format!("{said}; /jobs stops it]");
+        }
         self
     }
 

@@ -34,6 +34,8 @@ pub enum Effect {
     Remember(String),
     Edit(String, Then<Result<String, String>>),
     PasteImage(Then<Result<PathBuf, String>>),
+    /// With the base URL of a model server.
+    ServedModels(String, Then<Result<Vec<String>, String>>),
     Copy(String),
     Notify(String),
     /// The arguments of `hames`, and the folder to run it in.
@@ -81,6 +83,7 @@ pub struct History {
     pub shown: Option<(usize, String)>,
 }
 
+#[derive(Default)]
 pub struct Pager {
     pub title: &'static str,
     pub entries: Vec<Entry>,
@@ -89,6 +92,8 @@ pub struct Pager {
     pub top: usize,
     pub query: Editor,
     pub is_searching: bool,
+    /// It has only the end, and the whole is being read.
+    pub is_partial: bool,
 }
 
 /// The interface is on its way out.

@@ -137,17 +137,14 @@ impl Transcript {
                     match (words(&input), input.content.first()) {
                         (Some(text), _) => out.push(Entry::Said { text, turn: self.opening.take() }),
                         (_, Some(Content::Fragment(news))) if input.kind != InputKind::Inject => {
-                            out.push(Entry::Folded(first_line(&news.text).into(), news.text.clone()));
+                            out.push(folded("", &news.text));
                         }
                         _ => out.extend(input.content.iter().filter_map(recalled)),
                     }
                 }
             }
             Payload::ContextAdded(ContextAdded { fragment, wakes: true }) => {
-                out.push(Entry::Folded(
-                    format!("To the model: {}", first_line(&fragment.text)),
-                    fragment.text,
-                ));
+                out.push(folded("To the model: ", &fragment.text));
             }
             Payload::RequestStarted(started) => match started.aside.as_ref().map(|aside| &*aside.role) {
                 None => {
@@ -254,8 +251,10 @@ impl Transcript {
     }
 }
 
-fn first_line(text: &str) -> &str {
-    text.lines().next().unwrap_or_default()
+/// The first line stands for the rest.
+fn folded(lead: &str, text: &str) -> Entry {
+    let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
+    Entry::Folded(format!("{lead}{}", first.trim_end_matches(':')), rest.into())
 }
 
 fn compaction(compacted: &HistoryCompacted) -> Entry {
@@ -266,7 +265,7 @@ fn compaction(compacted: &HistoryCompacted) -> Entry {
     let mut pieces = items.filter_map(|item| item["content"].as_array()).flatten();
     let summary = pieces.find(|piece| piece["name"] == "summary").and_then(|piece| piece["text"].as_str());
     Entry::Folded(
-        format!("Compacted the conversation, as {}", compacted.cause),
+        format!("Compacted the conversation, as {}", compacted.cause.replace("the user", "you")),
         summary.unwrap_or_default().into(),
     )
 }

@@ -9,9 +9,9 @@ use hames_protocol::methods::*;
 use serde_json::Value;
 
 use super::{models, session};
-use crate::state::App;
 use crate::state::dialog::{Dialog, choice};
 use crate::state::entry::Level;
+use crate::state::{App, Effect};
 
 /// These stand first, unless others have a key.
 const COMMON: [&str; 5] = ["anthropic", "openai", "google", "openrouter", "ollama"];
@@ -58,7 +58,7 @@ pub fn begin(app: &mut App) {
         let choices = providers.into_iter().map(|provider| {
             let (name, url) = (provider.name.clone(), provider.base_url.clone().unwrap_or_default());
             match provider.has_key {
-                _ if is_local(&provider) => choice(&provider.name, format!("local, at {url}"), move |app| model(app, &name)),
+                _ if is_local(&provider) => choice(&provider.name, format!("local, at {url}"), move |app| served(app, &url, Some(&name))),
                 true => choice(&provider.name, format!("has a key: {}", provider.key), move |app| key(app, &name, true)),
                 false => choice(&provider.name, "needs an API key", move |app| key(app, &name, false)),
             }
@@ -104,23 +104,37 @@ fn model(app: &mut App, provider: &str) {
             Some(choice(model.name.strip_prefix(&prefix)?, models::facts(model), pick))
         });
         let dialog = Dialog::new(format!("Which model of {provider}?"), choices);
-        let dialog = match &*provider {
-            "ollama" => dialog.saying("`ollama list` names those that you have."),
-            "llamacpp" => dialog.saying("A server with one model takes any name."),
-            _ => dialog,
-        };
-        let hint = if dialog.choices.is_empty() {
-            "its name, as the server knows it"
-        } else {
-            "type to search, or any name"
-        };
         let typed = move |app: &mut App, name: &str| match name {
             "" => model(app, &provider),
             _ => save(app, &format!("{prefix}{name}"), Value::Null, None),
         };
-        step(app, dialog.answered(hint, typed));
+        step(app, dialog.answered("type to search, or any name", typed));
     };
     app.try_call(params, or_again(then));
+}
+
+/// The models of a local provider or a bare endpoint. A name can be typed while the server is being asked.
+fn served(app: &mut App, url: &str, provider: Option<&str>) {
+    let title = provider.map_or("Which model?".into(), |provider| format!("Which model of {provider}?"));
+    let (address, provider) = (url.to_owned(), provider.map(String::from));
+    let pick = move |app: &mut App, name: &str| match &provider {
+        _ if name.is_empty() => served(app, &address, provider.as_deref()),
+        Some(provider) => save(app, &format!("{provider}/{name}"), Value::Null, None),
+        None => save(app, name, address.as_str().into(), None),
+    };
+    step(app, Dialog::new(&title, []).answered("its name, as the server knows it", pick.clone()));
+    let listed = move |app: &mut App, names: Result<Vec<String>, String>| {
+        let Some(dialog) = app.dialog.as_mut().filter(|dialog| dialog.title == title) else { return };
+        let choices = names.iter().flatten().map(|name| {
+            let (pick, picked) = (pick.clone(), name.clone());
+            choice(name, "", move |app| pick(app, &picked))
+        });
+        dialog.choices = choices.collect();
+        dialog.lines = Vec::from_iter(
+            names.err().map(|problem| format!("{problem} Enter without a name asks it again.")),
+        );
+    };
+    app.effects.push(Effect::ServedModels(url.into(), Box::new(listed)));
 }
 
 fn endpoint(app: &mut App) {
@@ -131,11 +145,7 @@ fn endpoint(app: &mut App) {
             app.note(Level::Error, format!("{url:?} is not an address such as https://api.example.com/v1"));
             return endpoint(app);
         }
-        let url = url.to_owned();
-        let done = move |app: &mut App, name: &str| {
-            if name.is_empty() { endpoint(app) } else { save(app, name, url.as_str().into(), None) }
-        };
-        step(app, Dialog::new("Which model?", []).answered("its name, as the server knows it", done));
+        served(app, url, None);
     };
     step(app, dialog.answered("https://api.example.com/v1", named));
 }

@@ -1,22 +1,71 @@
 //! The full-screen pager, with the keys of `less`.
 
+use hames_protocol::SessionId;
+use hames_protocol::methods::EventsParams;
+
 use super::{dialog, session};
 use crate::keys::Action;
 use crate::state::entry::Entry;
 use crate::state::{App, Pager};
 use crate::tty::decode::Input;
-use crate::view::pager::{height, rows};
+use crate::view::pager::{height, more_rows, rows};
+use crate::view::printer::Printer;
 
+/// A long session opens at once with its end.
 pub fn transcript(app: &mut App) {
-    if let Some(session) = app.id() {
-        session::read(app, session, 0, |app, entries| open(app, "Transcript", entries, usize::MAX));
-    }
+    let Some(open_session) = &app.session else { return };
+    let (session, after) =
+        (open_session.id.clone(), open_session.seq.saturating_sub(session::REPLAYED_EVENTS));
+    session::read(app, session.clone(), after, move |app, entries| {
+        open(app, "Transcript", entries, usize::MAX);
+        if after > 0 {
+            app.pager.iter_mut().for_each(|pager| pager.is_partial = true);
+            read_all(app, session);
+        }
+    });
+}
+
+/// Lays out a part of the log at a time, so that keys are served in between, and then swaps the whole in.
+fn read_all(app: &mut App, session: SessionId) {
+    let (mut entries, mut laid, mut printer) = (Vec::new(), Vec::new(), Printer::default());
+    let mut columns = Some(app.size.0);
+    session::read_in_parts(
+        app,
+        EventsParams { session, after: 0 },
+        Box::default(),
+        move |app, more, is_last| {
+            let Some(mut pager) = app.pager.take_if(|pager| pager.is_partial) else { return false };
+            columns.take_if(|columns| *columns != app.size.0);
+            laid.extend(more_rows(&mut printer, &more, app));
+            entries.extend(more);
+            if is_last {
+                let (below, is_at_the_start) = (
+                    pager.rows.len().saturating_sub(pager.top),
+                    pager.top == 0 && pager.rows.len() > height(app.size),
+                );
+                pager.rows =
+                    if columns.is_some() { laid.drain(..).skip(1).collect() } else { rows(&entries, app) };
+                (pager.entries, pager.is_partial) = (std::mem::take(&mut entries), false);
+                let top = if is_at_the_start {
+                    0
+                } else {
+                    pager.rows.len().saturating_sub(below.max(height(app.size)))
+                };
+                pager.top = top;
+                if !pager.is_searching {
+                    find(&mut pager, top, true);
+                }
+            }
+            app.pager = Some(pager);
+            true
+        },
+    );
 }
 
 pub fn open(app: &mut App, title: &'static str, entries: Vec<Entry>, top: usize) {
     let rows = rows(&entries, app);
     let top = top.min(rows.len().saturating_sub(height(app.size)));
-    app.pager = Some(Pager { title, entries, rows, top, query: Default::default(), is_searching: false });
+    app.pager = Some(Pager { title, entries, rows, top, ..Pager::default() });
 }
 
 /// After a change of width.
@@ -49,6 +98,8 @@ pub fn input(app: &mut App, input: &Input, action: Option<Action>) {
         (Some(Action::PageDown | Action::Right), _) | (_, ' ' | 'f') => {
             pager.top = last.min(top + page).max(top)
         }
+        (Some(Action::CutToHome), _) | (_, 'u') => pager.top = top.saturating_sub(page / 2),
+        (Some(Action::Quit), _) | (_, 'd') => pager.top = last.min(top + page / 2).max(top),
         (Some(Action::Home), _) | (_, 'g') => pager.top = 0,
         (Some(Action::End), _) | (_, 'G') => pager.top = last,
         (_, '/') => (pager.is_searching, pager.query) = (true, Default::default()),

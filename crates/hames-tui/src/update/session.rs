@@ -15,7 +15,7 @@ use crate::state::{App, Effect, Leaving, Session};
 use crate::view::text::several;
 
 /// A resumed session is read from this many events before its end, and this many entries are printed.
-const REPLAYED_EVENTS: u64 = 500;
+pub const REPLAYED_EVENTS: u64 = 500;
 const REPLAYED_ENTRIES: usize = 30;
 /// Events that say nothing new about the status.
 const QUIET: [&str; 5] = ["tool.output", "tool.started", "request.started", "network.accessed", "log.signed"];
@@ -329,21 +329,32 @@ pub fn read(
     after: u64,
     then: impl FnOnce(&mut App, Vec<Entry>) + 'static,
 ) {
-    type Done = Box<dyn FnOnce(&mut App, Vec<Entry>)>;
-    fn page(app: &mut App, params: EventsParams, mut so_far: Box<(Transcript, Vec<Entry>)>, then: Done) {
-        let session = params.session.clone();
-        app.call(params, move |app, events| {
-            events.iter().for_each(|event| so_far.0.event(event, &mut so_far.1));
-            match events.last() {
-                Some(last) => page(app, EventsParams { session, after: last.seq }, so_far, then),
-                None => {
-                    let (transcript, mut entries) = *so_far;
-                    let running = transcript.calls.into_values().filter(|call| call.started.is_some());
-                    entries.extend(running.map(|call| Entry::Call(Box::new(call))));
-                    then(app, entries);
-                }
-            }
-        });
-    }
-    page(app, EventsParams { session, after }, Box::default(), Box::new(then));
+    let (mut all, mut then) = (Vec::new(), Some(then));
+    read_in_parts(app, EventsParams { session, after }, Box::default(), move |app, entries, is_last| {
+        all.extend(entries);
+        then.take_if(|_| is_last).into_iter().for_each(|then| then(app, std::mem::take(&mut all)));
+        true
+    });
+}
+
+/// Gives `each` some entries at a time and whether they are the last, for as long as it wants more.
+pub fn read_in_parts(
+    app: &mut App,
+    params: EventsParams,
+    mut transcript: Box<Transcript>,
+    mut each: impl FnMut(&mut App, Vec<Entry>, bool) -> bool + 'static,
+) {
+    let session = params.session.clone();
+    app.call(params, move |app, events| {
+        let mut entries = Vec::new();
+        events.iter().for_each(|event| transcript.event(event, &mut entries));
+        let Some(last) = events.last() else {
+            let running = transcript.calls.into_values().filter(|call| call.started.is_some());
+            each(app, running.map(|call| Entry::Call(Box::new(call))).collect(), true);
+            return;
+        };
+        if each(app, entries, false) {
+            read_in_parts(app, EventsParams { session, after: last.seq }, transcript, each);
+        }
+    });
 }

@@ -1,7 +1,7 @@
 //! The full-screen pager.
 
 use super::printer::Printer;
-use super::text::{DIM, PLAIN, Row, row, width};
+use super::text::{DIM, PLAIN, Row, WARN, row, width};
 use super::{Frame, Look};
 use crate::state::entry::Entry;
 use crate::state::{App, Pager};
@@ -12,9 +12,14 @@ pub fn height((_, rows): (usize, usize)) -> usize {
 }
 
 pub fn rows(entries: &[Entry], app: &App) -> Vec<Row> {
-    let (look, mut printer) = (Look { whole: true, ..Look::of(app) }, Printer::default());
-    let rows = entries.chunks(1).flat_map(|entry| printer.print(entry, look)).skip(1);
-    rows.flat_map(|row| row.fitted(look.columns)).collect()
+    more_rows(&mut Printer::default(), entries, app).skip(1).collect()
+}
+
+/// With the gap before the first entry.
+pub fn more_rows(printer: &mut Printer, entries: &[Entry], app: &App) -> impl Iterator<Item = Row> {
+    let look = Look { whole: true, ..Look::of(app) };
+    let rows = entries.chunks(1).flat_map(move |entry| printer.print(entry, look));
+    rows.flat_map(move |row| row.fitted(look.columns))
 }
 
 /// The row with each place that holds `query` in reverse.
@@ -38,9 +43,11 @@ pub fn frame(pager: &Pager, app: &App) -> Frame {
         (_, true) => " no match here · n, N for the next · q closes",
         _ => " n, N for the next · q closes",
     };
+    let place = if pager.is_partial { "(reading earlier parts)".into() } else { format!("{percent}%") };
+    let waits = if app.prompt.is_some() { " The agent needs your answer ·" } else { "" };
     let last = match pager.is_searching {
         true => row("/", PLAIN).and(pager.query.text(), PLAIN),
-        false => row(&format!(" {} {percent}% ", pager.title), PLAIN.reversed()).and(keys, DIM),
+        false => row(&format!(" {} {place} ", pager.title), PLAIN.reversed()).and(waits, WARN).and(keys, DIM),
     };
     rows.push(last.start(app.size.0 - 1));
     let column = 1 + width(&pager.query.text()[..pager.query.caret()]);

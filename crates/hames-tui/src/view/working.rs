@@ -88,7 +88,10 @@ fn activity(app: &App, since: u64) -> Row {
         Phase::Writing | Phase::Nothing => ("Working".into(), BOLD),
     };
     let spinner = SPINNER[(app.now / TICK) as usize % SPINNER.len()];
-    let notes = format!(" {} · {stop}", duration(app.now.saturating_sub(since) / 1_000));
+    let notes = match transcript.phase {
+        Phase::Retrying(_) => format!(" · {stop}"),
+        _ => format!(" {} · {stop}", duration(app.now.saturating_sub(since) / 1_000)),
+    };
     let todo = todo.map(|todo| format!(" · {}", todo.text)).unwrap_or_default();
     row(spinner, ACCENT).and(" ", PLAIN).and(&doing, style).and(&notes, DIM).and(&todo, DIM)
 }

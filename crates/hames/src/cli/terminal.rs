@@ -25,6 +25,7 @@ const CLIPBOARDS: [(&str, &str, &str); 2] = [
 ];
 const MAC_CLIPBOARD: (&str, &str) =
     ("pbcopy", "osascript -e 'the clipboard as «class PNGf»' | sed 's/^«data PNGf//; s/»$//' | xxd -r -p");
+const LISTING_TIMEOUT: time::Duration = time::Duration::from_secs(10);
 const PASTED_IMAGES_LAST: time::Duration = time::Duration::from_secs(7 * 24 * 3_600);
 
 #[derive(Args)]
@@ -32,10 +33,10 @@ pub struct TerminalArgs {
     /// The first task
     pub prompt: Option<String>,
     /// Go on with this folder's latest session
-    #[arg(long = "continue", conflicts_with = "resume")]
+    #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
     latest: bool,
     /// Go on with this session, or without an id choose one
-    #[arg(long, value_name = "ID")]
+    #[arg(short, long, value_name = "ID")]
     resume: Option<Option<String>>,
     /// For a screen reader: no colour, marks or animation
     #[arg(long)]
@@ -111,15 +112,7 @@ fn preferences(file: &Path) -> Result<Preferences, String> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Preferences::default()),
         read => read.map_err(|error| error.to_string())?,
     };
-    let mut table: Value = toml::from_str(&text).map_err(|error| error.to_string())?;
-    for keys in
-        table.get_mut("keys").and_then(Value::as_object_mut).into_iter().flat_map(|keys| keys.values_mut())
-    {
-        if keys.is_string() {
-            *keys = Value::Array(vec![keys.take()]);
-        }
-    }
-    let preferences: Preferences = serde_json::from_value(table).map_err(|error| error.to_string())?;
+    let preferences: Preferences = toml::from_str(&text).map_err(|error| error.to_string())?;
     preferences.check().map(|()| preferences)
 }
 
@@ -188,6 +181,26 @@ impl hames_tui::Host for Desk {
         let status = std::env::current_exe().and_then(run);
         self.has_stepped_aside.set(true);
         status.map(drop).map_err(|error| format!("Cannot run hames {}: {error}", arguments.join(" ")))
+    }
+
+    async fn served_models(&self, base_url: String) -> Result<Vec<String>, String> {
+        let client =
+            hames_models::client_builder(&base_url, &self.setup.env)?.timeout(LISTING_TIMEOUT).build();
+        let request = client
+            .map_err(|error| error.to_string())?
+            .get(format!("{}/models", base_url.trim_end_matches('/')));
+        let response = request
+            .send()
+            .await
+            .map_err(|_| format!("No server answers at {base_url}. Start it before your first task."))?;
+        let listing: Value =
+            serde_json::from_slice(&response.bytes().await.unwrap_or_default()).unwrap_or_default();
+        Ok(listing["data"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|model| Some(model["id"].as_str()?.into()))
+            .collect())
     }
 
     fn paste_image(&self) -> Result<PathBuf, String> {

@@ -19,7 +19,7 @@ fn sessions_are_searched_previewed_resumed_and_forked() {
         .rests_after("pear")
         .quit();
 
-    let mut terminal = Terminal::start(&mut hames(&world, &["--resume"]), 100, 30);
+    let mut terminal = Terminal::start(&mut hames(&world, &["-r"]), 100, 30);
     terminal.sees("│ About the pear.").press("giraffe").sees("❯ animals").sees("│ About the giraffe.");
     terminal.press(ENTER).sees(READY).sees("› animals").say("/fork");
     terminal.until("the copy", |terminal| terminal.text().matches("› animals").count() == 2);
@@ -57,7 +57,7 @@ fn the_model_and_its_effort_change_and_the_conversation_is_compacted_and_exporte
     terminal.say("talk").rests_after("A long reply.");
     assert_eq!(world.model.last().body["model"], "other");
     world.model.will([Answer::text("A summary.")]);
-    terminal.say("/compact").rests_after("Compacted the conversation");
+    terminal.say("/compact").rests_after("Compacted the conversation, as you asked");
     terminal
         .say("/export talk.md")
         .sees("Saved the conversation")
@@ -75,6 +75,7 @@ fn reports_say_how_the_session_stands_and_a_job_is_stopped() {
     )]);
     let mut terminal = Terminal::open(&world, &["--budget-tokens", "500000"]);
     let job = (terminal.say("go").rests_after("\ndone").sees("220 of 500k tokens"), world.pid("pid")).1;
+    assert_has(&terminal.text(), &["[Running as background job ", "; /jobs stops it]"]);
     for (command, shows) in [
         ("/help", "steer it at its next step"),
         ("/cost", "2 requests, 1 call"),

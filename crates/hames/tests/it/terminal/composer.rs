@@ -108,4 +108,9 @@ fn keys_are_configurable_and_a_wrong_one_is_named() {
     let mut terminal = Terminal::start(&mut hames(&world, &[]), 100, 30);
     assert_eq!(terminal.ends(), 2);
     assert_has(&terminal.text(), &["terminal.toml", "keys.send", "is not a key such as"]);
+
+    std::fs::write(&file, "plain = true\nnotify = \"yes\"").unwrap();
+    let mut terminal = Terminal::start(&mut hames(&world, &[]), 100, 30);
+    assert_eq!(terminal.ends(), 2);
+    assert_has(&terminal.text(), &["line 2", "notify", "expected a boolean"]);
 }

@@ -91,6 +91,10 @@ impl hames_tui::Host for Faulty {
         unreachable!()
     }
 
+    async fn served_models(&self, _: String) -> Result<Vec<String>, String> {
+        Ok(Vec::new())
+    }
+
     fn paste_image(&self) -> Result<PathBuf, String> {
         panic!("on purpose")
     }

@@ -154,3 +154,37 @@ fn colours_follow_the_background_and_no_color_and_plain_have_none() {
     }
     assert!(plain.text().contains("You: go") && plain.written.is_ascii());
 }
+
+#[test]
+fn the_pager_of_a_long_session_opens_at_its_end_and_gets_the_rest() {
+    let world = World::new();
+    let reads = (0..6).map(|reply| {
+        (0..50).fold(Answer::text("Reading."), |answer, file| {
+            answer.and("read", json!({"path": format!("{reply}-{file}")}))
+        })
+    });
+    (0..300)
+        .for_each(|file| _ = world.write(&format!("{}-{}", file / 50, file % 50), format!("text {file}")));
+    world.model.will(reads.chain([Answer::text("All read.")]));
+    let mut terminal = Terminal::open(&world, &[]);
+    terminal.say("the very start").rests_after("All read.").press("\x0f").sees("Transcript 100%");
+    assert!(terminal.has_written("reading earlier parts"));
+    assert_has(&terminal.text(), &["All read."]);
+    terminal
+        .press("g")
+        .sees("› the very start")
+        .press("d")
+        .loses("the very start")
+        .press("u")
+        .sees("the very start");
+}
+
+#[test]
+fn the_pager_says_when_an_answer_is_needed() {
+    let (world, (release, held)) = (World::new(), std::sync::mpsc::channel());
+    world.model.answer_with(move |_| held.recv().map(|()| Answer::shell("touch made")).unwrap());
+    let mut terminal = Terminal::open(&world, &["--mode", "ask"]);
+    terminal.say("go").sees("Thinking").press("\x0f").sees("Transcript");
+    release.send(()).unwrap();
+    terminal.sees("needs your answer").press("q").sees("Allow this?");
+}

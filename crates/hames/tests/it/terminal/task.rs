@@ -37,7 +37,7 @@ fn a_whole_task_is_typed_streamed_approved_steered_interrupted_undone_and_resume
     terminal.quit();
     assert_has(&terminal.text(), &[&format!("hames --resume {}", world.session())]);
 
-    let mut terminal = Terminal::open(&world, &["--continue"]);
+    let mut terminal = Terminal::open(&world, &["-c"]);
     terminal.sees("› fix the typo").sees("Edited greet.sh").say("go on").rests_after("Welcome back.").quit();
     assert_has(&world.model.last().texts("user").join("\n"), &["fix the typo", "keep it short", "go on"]);
 }
@@ -71,7 +71,9 @@ fn escape_stops_a_command_and_a_wait_for_a_retry() {
     let pid = world.pid("pid");
     terminal.press(ESC).rests_after("(stopped)");
     assert!(!is_alive(pid));
-    terminal.say("again").sees("slow down").sees("Trying again in").press(ESC).loses("Trying again in");
+    terminal.say("again").sees("slow down").sees("Trying again in");
+    assert_eq!(terminal.text().split("Trying again in ").nth(1).unwrap().split(' ').nth(1), Some("·"));
+    terminal.press(ESC).loses("Trying again in");
     assert_eq!(world.model.requests().len(), 2);
 }
 
@@ -81,7 +83,7 @@ fn typing_never_answers_an_approval_and_a_no_carries_its_reason() {
     let mut answers = vec![Answer::text("As you wish."), Answer::shell("touch made")];
     world.model.answer_with(move |_| held.recv().map(|()| answers.pop().unwrap()).unwrap());
     let mut terminal = Terminal::open(&world, &["--mode", "ask"]);
-    terminal.say("go").sees("esc interrupts").press("see part ").sees("› see issue");
+    terminal.say("go").sees("esc interrupts").press("see part ").sees("› see part");
     (0..2).for_each(|_| release.send(()).unwrap());
     terminal.answer("Keys go to your draft", "1").sees("› see part 1");
     assert!(terminal.has_written("\x1b]9;hames needs your answer"));
@@ -160,4 +162,20 @@ fn a_first_run_hides_the_key_and_offers_a_daily_cap() {
     terminal.sees("Which model of anthropic?").press(ENTER).sees("A daily cap").say("12.5");
     terminal.sees("for up to $12.5 a day").sees("auto · ").quit();
     assert!(!terminal.has_written(KEY));
+}
+
+#[test]
+fn a_first_run_offers_the_models_of_a_local_server() {
+    let world = World::new();
+    world.model.will([
+        Answer::Dropped(Box::new(Answer::text(""))),
+        Answer::Raw(json!({"data": [{"id": "small"}, {"id": "org/big:8b"}]}).to_string()),
+    ]);
+    let mut command = world.hames(&["say hello"]);
+    let mut terminal = Terminal::start(command.env("VLLM_BASE_URL", world.model.url()), 100, 30);
+    terminal.sees("Where does your model run?").say("vllm").sees("Which model of vllm?");
+    until("the first answer", || world.model.requests().len() == 1);
+    terminal.press(ENTER).sees("❯ small").press(DOWN).press(ENTER).rests_after("\ndone").quit();
+    assert_eq!(world.model.requests()[0].target, "/v1/models");
+    assert_eq!(world.model.last().body["model"], "org/big:8b");
 }
