@@ -119,7 +119,10 @@ impl Toolbox {
 
     fn unknown(&self, name: &str) -> ToolError {
         let listed: Vec<_> = self.specs(Exposure::Direct).map(|spec| spec.name.as_str()).collect();
-        let hint = nearest(name, self.all().iter().map(|tool| tool.spec.name.as_str()))
+        let all = self.all();
+        let hint = hames_protocol::claude::our_tools(name)
+            .find(|ours| self.find(ours).is_some())
+            .or_else(|| nearest(name, all.iter().map(|tool| tool.spec.name.as_str())))
             .map(|near| format!(" Did you mean `{near}`?"))
             .unwrap_or_default();
         ToolError::new(format!("There is no tool `{name}`.{hint} Call one of these: {}.", listed.join(", ")))

@@ -78,6 +78,7 @@ fn errors_give_what_a_second_try_needs() {
         ),
         ("write", json!({"path": "a"}), r#"Call write again with {"path": <string>, "content": <string>}"#),
         ("Shell", json!({"command": "ls"}), "Did you mean `shell`?"),
+        ("Bash", json!({"command": "ls"}), "Did you mean `shell`?"),
         ("tool_call", json!({"name": "tool_call"}), "Call tool_call again"),
     ];
     let results =
