@@ -1,9 +1,10 @@
 // The client.
 
 import { Connection } from "./connection.js";
+import { Invalid } from "./errors.js";
 import { Link } from "./link.js";
 import { setupOf, type Approver, type SessionOptions } from "./options.js";
-import type { CostReport, Grouping, Methods, SessionSummary } from "./protocol.js";
+import type { CostReport, Grouping, Methods, SessionSummary, Setup } from "./protocol.js";
 import { Session } from "./session.js";
 import { byName, type Tool } from "./tools.js";
 import type { Dial } from "./wire.js";
@@ -69,6 +70,11 @@ export class Hames {
 
   /** Calls any method of the protocol. */
   async call<M extends keyof Methods>(method: M, params: Methods[M]["params"]): Promise<Methods[M]["result"]> {
+    // JSON drops a label that is undefined, and a filter without it would list or delete other customers' sessions.
+    const { labels, setup } = { ...params } as { labels?: Labels; setup?: Setup };
+    for (const [name, value] of Object.entries({ ...labels, ...setup?.labels })) {
+      if (typeof value !== "string") throw new Invalid(`the label \`${name}\` is ${typeof value}; give it a string`);
+    }
     return (await this.#connection.peer()).call(method, params);
   }
 

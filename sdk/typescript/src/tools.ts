@@ -87,6 +87,7 @@ export interface ToolOptions<T> {
 
 /** Makes a tool. */
 export function tool<T = unknown>({ name, description, input, readOnly, ask = true, run }: ToolOptions<T>): Tool {
+  if (typeof run !== "function") throw new Invalid(`the tool \`${name}\` needs a function as \`run\``);
   const parameters = input ? jsonSchema(input) : { type: "object", properties: {} };
   return {
     name,

@@ -166,12 +166,16 @@ test("labels filter lists, costs and deletion", async () => {
     (await hames.sessions({ user: "bob" })).map((each) => each.session),
     [bob.id],
   );
+  const labels = { user: "ada", team: undefined as never };
+  const acts = [hames.sessions(labels), hames.cost(labels), hames.delete(labels), hames.create({ labels })];
+  await Promise.all(acts.map((act) => assert.rejects(act, /the label `team` is undefined/)));
   assert.deepEqual(await hames.delete({ user: "ada" }), [ada.id]);
   await assert.rejects(ada.run("say hi"), errors.NotFound);
   await assert.rejects((await hames.create({ config, budgetUsd: 0.0001 })).run("say hi"), failed("limit"));
 });
 
 test("bad input is refused, and the client goes on", async () => {
+  assert.throws(() => tool({ name: "idle", description: "" } as never), /needs a function as `run`/);
   const hames = await closing(start());
   const session = await hames.create();
   const attempts: Array<[() => Promise<unknown>, RegExp]> = [
