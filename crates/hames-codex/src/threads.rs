@@ -90,7 +90,11 @@ impl Server {
             optional::<PathBuf>(params, "cwd").map(Vec::from_iter).or_else(|_| field(params, "cwd"))?;
         let (term, (offset, limit)) =
             (optional::<String>(params, "searchTerm")?.unwrap_or_default(), params::page(params)?);
-        let page = self.client.call(ListParams { offset, limit: Some(limit), ..Default::default() }).await?;
+        let mut page =
+            self.client.call(ListParams { offset, limit: Some(limit), ..Default::default() }).await?;
+        for stored in page.iter_mut().filter(|one| !self.threads.contains_key(&one.session)) {
+            stored.activity = Activity::Closed;
+        }
         let fits = |one: &&SessionSummary| {
             (folders.is_empty() || folders.contains(&one.folder))
                 && !one.title.is_empty()

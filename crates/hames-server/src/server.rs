@@ -18,7 +18,9 @@ use crate::peer::Peer;
 use crate::sessions::Slot;
 
 /// Carries a session's own key to the model.
-const KEY_VARIABLE: &str = "HAMES_API_KEY";
+pub(crate) const KEY_VARIABLE: &str = "HAMES_API_KEY";
+pub(crate) const KEY_SETTING: &str = "parts.model.key_env";
+pub(crate) const SETUP_SOURCE: &str = "the setup's config";
 
 /// What a server is started with.
 #[derive(Default)]
@@ -75,11 +77,11 @@ impl Server {
             setup.env = own.env.clone();
         }
         let mut settings = own.settings.clone();
-        let setting = |(key, value)| Setting { key, value, source: "the setup's config".into() };
+        let setting = |(key, value)| Setting { key, value, source: SETUP_SOURCE.into() };
         settings.extend(std::mem::take(&mut setup.config).into_iter().map(setting));
         if let Some(key) = setup.api_key.take() {
             setup.env.insert(KEY_VARIABLE.into(), key);
-            settings.push(setting(("parts.model.key_env".into(), KEY_VARIABLE.into())));
+            settings.push(setting((KEY_SETTING.into(), KEY_VARIABLE.into())));
         }
         setup.settings.splice(..0, settings);
         setup.config_files.splice(..0, own.config_files.clone());
@@ -109,7 +111,8 @@ impl Server {
     }
 
     pub(crate) fn status(&self) -> ServerStatus {
-        let mut sessions: Vec<_> = self.loaded().iter().map(|live| live.session.id().clone()).collect();
+        let mut sessions: Vec<_> =
+            self.slots.lock().iter().filter(|(_, slot)| slot.holds_log()).map(|(id, _)| id.clone()).collect();
         sessions.sort();
         let connections = self.peers.connected().len() as u32;
         ServerStatus { pid: std::process::id(), build: self.options.build.clone(), connections, sessions }

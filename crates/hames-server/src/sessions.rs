@@ -15,6 +15,7 @@ use serde_json::json;
 use crate::errors::{busy, invalid, session_error, store_error};
 use crate::host::Host;
 use crate::peer::Peer;
+use crate::server::{KEY_SETTING, KEY_VARIABLE, SETUP_SOURCE};
 use crate::{Composed, Modes, Server};
 
 const MAX_SESSIONS: usize = 100_000;
@@ -36,6 +37,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// It is loaded, or on its way in or out.
+    pub fn holds_log(&self) -> bool {
+        self.live.lock().is_some() || self.setup.try_lock().is_err()
+    }
+
     /// If it has no owner, a `peer` that `claims` it becomes that.
     fn is_owned_by_another(&self, peer: &Arc<Peer>, claims: bool) -> bool {
         let mut owner = self.owner.lock();
@@ -70,6 +76,22 @@ impl Live {
             shared: false,
         }
     }
+}
+
+/// Names what a client has brought to a loaded session in vain.
+fn unapplied(kept: &Setup, brought: &Setup) -> Option<String> {
+    let is_kept = |new: &Setting| match &*new.key {
+        KEY_SETTING if kept.env.get(KEY_VARIABLE) != brought.env.get(KEY_VARIABLE) => false,
+        _ => kept.settings.contains(new),
+    };
+    let new = brought.settings.iter().filter(|setting| setting.source == SETUP_SOURCE && !is_kept(setting));
+    let names = Vec::from_iter(new.map(|new| if new.key == KEY_SETTING { "api_key" } else { &new.key }));
+    (!names.is_empty()).then(|| {
+        format!(
+            "the session was open already, and keeps its {}; close it and resume it to change that",
+            names.join(", ")
+        )
+    })
 }
 
 fn not_open(id: &SessionId) -> RpcError {
@@ -159,7 +181,9 @@ impl Server {
             if let Some(live) = live {
                 *slot.used.lock() = Instant::now();
                 let shared = slot.is_owned_by_another(peer, setup.bound);
-                return Ok(OpenResponse { shared, ..live.describe(live.session.approvals().await.0) });
+                let mut joined = live.describe(live.session.approvals().await.0);
+                joined.notices.extend(other.as_ref().and_then(|kept| unapplied(kept, &setup)));
+                return Ok(OpenResponse { shared, ..joined });
             }
             // It is not loaded, so this setup takes the place of the one that it had.
             if other.take().is_some() {

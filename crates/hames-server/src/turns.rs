@@ -17,6 +17,12 @@ impl Caller {
             return Err(invalid(format!("the output schema is not a valid JSON Schema: {error}")));
         }
         let live = self.server.live(&id).await?;
+        let runs_commands = options.verify.is_some() || options.run.is_some();
+        if runs_commands && live.session.parts().env.isolation() == Isolation::Absent {
+            return Err(invalid(
+                "this session has no shell for `verify` or `run`; the profile `coding` has one",
+            ));
+        }
         let text = (!text.is_empty()).then_some(InputContent::Text { text });
         let content = content(&live.session, text.into_iter().chain(more).collect()).await?;
         let turn = live

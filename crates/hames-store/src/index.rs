@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use hames_kernel::parts::StoreError;
 use hames_protocol::SessionId;
-use hames_protocol::methods::{SearchHit, SessionSummary};
+use hames_protocol::methods::{Activity, SearchHit, SessionSummary};
 use rusqlite::{
     Connection, ErrorCode, OptionalExtension, Result, Row, TransactionBehavior, params, params_from_iter,
 };
@@ -24,7 +24,7 @@ const FILE: &str = "index-1.sqlite";
 
 /// Trigrams find parts of identifiers, and words in scripts that have no spaces.
 const SCHEMA: &str = "
-    CREATE TABLE sessions (id TEXT PRIMARY KEY, folder TEXT, title TEXT, updated INTEGER, events INTEGER, bytes INTEGER, labels TEXT);
+    CREATE TABLE sessions (id TEXT PRIMARY KEY, folder TEXT, title TEXT, updated INTEGER, events INTEGER, bytes INTEGER, labels TEXT, waits INTEGER);
     CREATE VIRTUAL TABLE texts USING fts5(text, session UNINDEXED, seq UNINDEXED, tokenize = 'trigram');
     INSERT INTO texts (texts, rank) VALUES ('secure-delete', 1);
     PRAGMA user_version = 1;";
@@ -111,7 +111,7 @@ fn catch_up(db: &mut Connection, logs: &[(SessionId, PathBuf)]) -> Result<()> {
                 }
             }
         }
-        let SessionSummary { folder, title, updated, events, labels, .. } = summary;
+        let SessionSummary { folder, title, updated, events, labels, activity, .. } = summary;
         let labels = serde_json::json!(labels).to_string();
         let values = params![
             session.as_str(),
@@ -120,9 +120,10 @@ fn catch_up(db: &mut Connection, logs: &[(SessionId, PathBuf)]) -> Result<()> {
             updated as i64,
             events as i64,
             bytes,
-            labels
+            labels,
+            activity == Activity::Waiting
         ];
-        db.execute("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+        db.execute("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
     }
     // Another process may have indexed a session that is newer than `logs`. It will be indexed again.
     known.keys().try_for_each(|gone| remove(&db, gone))?;
@@ -141,7 +142,7 @@ fn summary_of(row: &Row) -> Result<SessionSummary> {
         updated: row.get::<_, i64>(3)? as u64,
         events: row.get::<_, i64>(4)? as u64,
         labels: serde_json::from_str(&row.get::<_, String>(6)?).unwrap_or_default(),
-        activity: Default::default(),
+        activity: if row.get(7)? { Activity::Waiting } else { Activity::Closed },
     })
 }
 

@@ -1,6 +1,6 @@
 //! What lists and searches make of events.
 
-use hames_protocol::methods::{ListParams, SessionSummary};
+use hames_protocol::methods::{Activity, ListParams, SessionSummary};
 use hames_protocol::{Content, Event, Payload, SessionId};
 
 const TITLE_CHARS: usize = 100;
@@ -38,6 +38,10 @@ pub fn absorb(summary: &mut SessionSummary, event: &Event) -> Option<String> {
             (summary.folder, summary.labels) = (created.folder, created.labels)
         }
         Payload::SessionMoved(moved) => summary.folder = moved.folder,
+        Payload::ApprovalRequested(_) => summary.activity = Activity::Waiting,
+        Payload::ApprovalAnswered(_) | Payload::RequestStarted(_) | Payload::TurnEnded(_) => {
+            summary.activity = Activity::Closed
+        }
         Payload::Input(input) => {
             let text = Content::join(&input.content);
             if summary.title.is_empty() {

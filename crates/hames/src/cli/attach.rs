@@ -19,7 +19,7 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
     let session =
         client.call(args.id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await?;
     report.watching(&session);
-    // Only a subscription, so the session is neither opened nor changed.
+    // The session is not resumed, so it keeps the setup of the client that detached it.
     let (mut last, mut seq) = (Vec::<Event>::new(), 0);
     loop {
         let page = client.call(EventsParams { session: session.clone(), after: seq }).await?;
@@ -32,7 +32,9 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
         }
         seq = end;
     }
-    client.call(SubscribeParams { session: session.clone(), after: seq, approvals: false }).await?;
+    if !last.iter().any(|event| event.kind == TurnEnded::KIND) {
+        client.call(SubscribeParams { session: session.clone(), after: seq, approvals: false }).await?;
+    }
     let mut logged =
         last.into_iter().map(|event| Notification::Event { session: session.clone(), event: event.into() });
     loop {
@@ -48,6 +50,7 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
                 {
                     let failure = exec::failure(&ended);
                     report.ended(ended, Vec::new());
+                    daemon::let_go(&*client, &session).await;
                     return failure.map_or(Ok(()), Err);
                 }
             }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
 use hames::protocol::methods::*;
-use hames::protocol::{Client, Hash};
+use hames::protocol::{Client, Hash, SessionId};
 use hames_server::transport::{self, Remote};
 use tokio::net::UnixStream;
 
@@ -45,7 +45,7 @@ pub struct DaemonArgs {
 
 #[derive(Subcommand)]
 enum DaemonCommand {
-    /// Say whether it runs, and which sessions it has open. Exits 1 if it does not run
+    /// Say whether it runs, and which sessions are open or wait for approval. Exits 1 if it does not run
     Status {
         /// Print JSON
         #[arg(long)]
@@ -160,6 +160,17 @@ pub async fn connect(setup: &Setup) -> Result<Arc<dyn Client>, Failure> {
     Err(Failure::failed(format!("the daemon does not answer; its log is {}. {}", log.display(), why.trim())))
 }
 
+/// Gives the daemon the time to unload a session at rest, so that a script's next command can open it.
+pub async fn let_go(client: &dyn Client, session: &SessionId) {
+    let (since, unsubscribe) = (Instant::now(), UnsubscribeParams { session: session.clone() });
+    let _unless_it_has_gone = client.call(unsubscribe).await;
+    while since.elapsed() < UNLOAD_AFTER * 5
+        && client.call(ServerStatusParams {}).await.is_ok_and(|status| status.sessions.contains(session))
+    {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
 async fn stopped(place: &Place) -> Result<(), Failure> {
     let since = Instant::now();
     while !place.is_free() {
@@ -184,16 +195,13 @@ pub async fn run(DaemonArgs { command, config }: DaemonArgs) -> Result<(), Failu
             Err(Failure::failed("no daemon runs; it starts when a client needs it"))
         }
         (DaemonCommand::Status { json: true }, Some((_, status))) => print_json(&status),
-        (
-            DaemonCommand::Status { .. },
-            Some((client, ServerStatus { pid, build, connections, sessions })),
-        ) => {
+        (DaemonCommand::Status { .. }, Some((client, ServerStatus { pid, build, connections, .. }))) => {
             print(&format!(
                 "process {pid}, build {build}, {} other client(s)",
                 connections.saturating_sub(1)
             ))?;
             for summary in client.call(ListParams { limit: Some(u32::MAX), ..ListParams::default() }).await? {
-                if sessions.contains(&summary.session) {
+                if summary.activity != Activity::Closed {
                     let activity = format!("{:?}", summary.activity).to_lowercase();
                     print(&format!("{}  {activity:<8} {}", summary.session, summary.title))?;
                 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Extension, Path, Query, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -166,7 +166,11 @@ async fn call(
     Ok(json(StatusCode::OK, result.get().into()))
 }
 
-async fn sessions(State(site): State<Arc<Site>>, Extension(access): Extension<Access>) -> Reply {
+async fn sessions(State(site): State<Arc<Site>>, Extension(access): Extension<Access>, uri: Uri) -> Reply {
+    // A filter that was passed over would show one customer's sessions to another.
+    if uri.query().is_some_and(|query| !query.is_empty()) {
+        return Err(invalid("this route takes no parameters; POST /v1/session/list filters and pages").into());
+    }
     Ok(json(
         StatusCode::OK,
         access.connect(&site).request(ListParams::NAME, &wire::no_params()).await?.get().into(),

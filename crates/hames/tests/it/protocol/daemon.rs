@@ -30,7 +30,6 @@ fn a_detached_turn_goes_on_with_its_own_clients_environment() {
     world.exec(&["--continue", "x"]).fails(1, "hames attach");
     world.write("go-on", "");
     assert_eq!((finish(attached).ok().stdout, world.read("who")), ("finished\n".into(), "second\n".into()));
-    until("the session to be let go", || status(&world)["sessions"] == serde_json::json!([]));
     world.exec(&["--continue", "x"]).ok();
     let daemon = pid(&world);
     run(&mut world.hames(&["daemon", "stop"])).ok();
@@ -94,4 +93,8 @@ fn an_approval_outlasts_a_killed_daemon() {
     run(&mut world.hames(&["attach"])).fails(1, "waits for approval");
     assert_eq!((world.events("tool.finished").len(), world.exists("made")), (0, false));
     assert_ne!(pid(&world), daemon);
+    assert_has(
+        &run(&mut world.hames(&["daemon", "status"])).ok().stdout,
+        &[&format!("{}  waiting", world.session())],
+    );
 }

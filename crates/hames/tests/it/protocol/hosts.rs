@@ -113,6 +113,7 @@ fn an_approval_and_a_key_outlast_a_killed_server() {
 
     let mut served = Served::start(&world, &[]);
     let mut link = served.connect(Socket);
+    assert_eq!(link.call("session/list", json!({}))[0]["activity"], "waiting");
     link.call("session/resume", json!({"session": session, "setup": shop("external")}));
     assert_eq!(link.call("turn/start", click)["turn"], 1);
     assert_eq!(
@@ -130,6 +131,8 @@ fn an_approval_and_a_key_outlast_a_killed_server() {
         ),
         (json!("done"), 1)
     );
+    link.call("session/close", json!({"session": session}));
+    assert_eq!(link.call("session/list", json!({}))[0]["activity"], "closed");
 }
 
 #[test]

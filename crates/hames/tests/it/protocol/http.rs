@@ -123,6 +123,8 @@ fn curl_runs_a_turn_as_the_manual_shows_and_events_stream_from_any_point() {
         format!("{}/v1/sessions/{}/events?after=2", served.url, world.session()),
         format!("Authorization: Bearer {TOKEN}"),
     );
+    let filtered = curl(&format!("{}/v1/sessions?labels=ada", served.url), &[&bearer], None);
+    assert!(filtered.0 == 400 && filtered.1.contains("session/list"), "{filtered:?}");
     let ids = |headers: &[&str]| {
         curl(&url, headers, None)
             .1

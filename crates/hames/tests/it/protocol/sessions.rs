@@ -29,11 +29,31 @@ fn an_embedded_session_reads_no_configuration_and_has_its_own_model_key_and_cont
     );
     assert!(request.extends(&world.model.requests()[0]) && request.texts("user")[1].contains("gold"));
     assert_has(&request.results()[0], &["There is no tool `shell`"]);
+    let checked = json!({"session": session, "text": "go", "options": {"verify": "true"}});
+    link.fails("turn/start", checked, -32602, "no shell");
     assert!(
         !world.log().contains(key)
             && !world.log().contains("private")
             && !world.home.join("checkpoints").exists()
     );
+}
+
+#[test]
+fn a_resume_says_what_it_cannot_change_until_the_session_is_closed() {
+    let world = World::new();
+    let mut served = Served::start(&world, &[]);
+    let mut link = served.connect(Socket);
+    let setup = |key: &str, cap: u32| json!({"profile": "embedded", "api_key": key, "config": {"budget_tokens": cap}});
+    let session = link.open(setup("old", 1));
+    let resume = |link: &mut Link, setup: Value| {
+        link.call("session/resume", json!({"session": session, "setup": setup}))["notices"].to_string()
+    };
+    assert_eq!([setup("old", 1), json!({})].map(|same| resume(&mut link, same)), ["[]", "[]"]);
+    assert_has(&resume(&mut link, setup("new", 900_000)), &["keeps its budget_tokens, api_key", "close it"]);
+    link.call("session/close", json!({"session": session}));
+    assert_eq!(resume(&mut link, setup("new", 900_000)), "[]");
+    link.run(&session, "go");
+    assert_eq!(world.model.last().header("authorization"), Some("Bearer new"));
 }
 
 #[test]
