@@ -258,7 +258,7 @@ def long_session(binary: str, messages: int, keys: int, idle: float) -> list[str
             f"esc to the end of the turn: {terminal.wait(chr(27), 'Interrupted'):.0f} ms"
         )
         print(
-            f"the whole transcript in the pager: {terminal.wait(chr(15), 'Transcript'):.0f} ms"
+            f"the first page of the pager: {terminal.wait(chr(15), 'Transcript'):.0f} ms"
         )
         terminal.wait("q", MODEL)
         terminal.rest(3)

@@ -26,7 +26,7 @@ pub fn offer(app: &mut App, error: RpcError) {
     });
 }
 
-fn is_local(provider: &ProviderListing) -> bool {
+pub fn is_local(provider: &ProviderListing) -> bool {
     let host = provider.base_url.as_deref().and_then(|url| url.split(['/', ':']).nth(3)).unwrap_or_default();
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
@@ -131,7 +131,9 @@ fn served(app: &mut App, url: &str, provider: Option<&str>) {
         });
         dialog.choices = choices.collect();
         dialog.lines = Vec::from_iter(
-            names.err().map(|problem| format!("{problem} Enter without a name asks it again.")),
+            names
+                .err()
+                .map(|problem| format!("{problem} Start it and press enter, or type a name for later.")),
         );
     };
     app.effects.push(Effect::ServedModels(url.into(), Box::new(listed)));

@@ -1,13 +1,15 @@
 //! Switching the model, its effort and the mode.
 
 use hames_protocol::Effort;
-use hames_protocol::methods::{ConfigureParams, Mode, ModelListing, ModelsParams, ProvidersParams};
+use hames_protocol::methods::{
+    ConfigureParams, Mode, ModelListing, ModelsParams, ProviderListing, ProvidersParams,
+};
 use serde_json::{Value, json};
 
-use super::session;
-use crate::state::App;
+use super::{first_run, session};
 use crate::state::dialog::{Dialog, choice};
 use crate::state::entry::Level;
+use crate::state::{App, Effect};
 use crate::view::status::name;
 use crate::view::text::count;
 
@@ -74,12 +76,34 @@ pub fn model(app: &mut App, named: &str) {
             if values.iter().all(|(name, _)| *name != current) {
                 values.insert(0, (current.clone(), String::new()));
             }
+            let is_current = |provider: &&ProviderListing| {
+                current.split_once('/').is_some_and(|(name, _)| name == provider.name)
+            };
+            if let Some(provider) =
+                providers.iter().find(is_current).filter(|provider| first_run::is_local(provider))
+            {
+                add_served(app, provider);
+            }
             let dialog = choose("Model", "model", values, current)
                 .saying("Those of providers that have a key; /setup adds one.")
                 .answered("type to search, or PROVIDER/NAME", |app, name| set(app, "model", name));
             app.dialog = Some(dialog);
         });
     });
+}
+
+/// The catalogue cannot know what a local server has.
+fn add_served(app: &mut App, provider: &ProviderListing) {
+    let prefix = provider.name.clone();
+    let add = move |app: &mut App, names: Result<Vec<String>, String>| {
+        let Some(dialog) = app.dialog.as_mut().filter(|dialog| dialog.title == "Model") else { return };
+        for name in names.into_iter().flatten().map(|name| format!("{prefix}/{name}")) {
+            if dialog.choices.iter().all(|known| known.label != name) {
+                dialog.choices.push(choice(name.clone(), "", move |app| set(app, "model", &name)));
+            }
+        }
+    };
+    app.effects.push(Effect::ServedModels(provider.base_url.clone().unwrap_or_default(), Box::new(add)));
 }
 
 pub fn effort(app: &mut App, level: &str) {

@@ -189,10 +189,7 @@ impl hames_tui::Host for Desk {
         let request = client
             .map_err(|error| error.to_string())?
             .get(format!("{}/models", base_url.trim_end_matches('/')));
-        let response = request
-            .send()
-            .await
-            .map_err(|_| format!("No server answers at {base_url}. Start it before your first task."))?;
+        let response = request.send().await.map_err(|_| format!("No server answers at {base_url}."))?;
         let listing: Value =
             serde_json::from_slice(&response.bytes().await.unwrap_or_default()).unwrap_or_default();
         Ok(listing["data"]

@@ -165,17 +165,26 @@ fn a_first_run_hides_the_key_and_offers_a_daily_cap() {
 }
 
 #[test]
-fn a_first_run_offers_the_models_of_a_local_server() {
+fn a_first_run_and_the_model_command_offer_the_models_of_a_local_server() {
     let world = World::new();
-    world.model.will([
-        Answer::Dropped(Box::new(Answer::text(""))),
-        Answer::Raw(json!({"data": [{"id": "small"}, {"id": "org/big:8b"}]}).to_string()),
-    ]);
+    world.model.answer_with(|request| match &*request.target {
+        "/v1/models" => Answer::Raw(json!({"data": [{"id": "small"}, {"id": "org/big:8b"}]}).to_string()),
+        _ => Answer::text("done"),
+    });
     let mut command = world.hames(&["say hello"]);
     let mut terminal = Terminal::start(command.env("VLLM_BASE_URL", world.model.url()), 100, 30);
-    terminal.sees("Where does your model run?").say("vllm").sees("Which model of vllm?");
-    until("the first answer", || world.model.requests().len() == 1);
-    terminal.press(ENTER).sees("❯ small").press(DOWN).press(ENTER).rests_after("\ndone").quit();
-    assert_eq!(world.model.requests()[0].target, "/v1/models");
+    terminal.sees("Where does your model run?").say("vllm").sees("❯ small");
+    terminal.press(DOWN).press(ENTER).rests_after("\ndone");
     assert_eq!(world.model.last().body["model"], "org/big:8b");
+    terminal.say("/model").sees("vllm/small").press(DOWN).press(ENTER).sees("The model is now vllm/small.");
+}
+
+#[test]
+fn a_first_run_says_when_a_local_server_does_not_answer() {
+    let (world, listener) = (World::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let mut terminal = Terminal::start(world.hames(&[]).env("VLLM_BASE_URL", &url), 100, 30);
+    terminal.sees("Where does your model run?").say("vllm").sees(&format!("No server answers at {url}"));
+    terminal.say("later").sees("auto · vllm/later").quit();
 }
