@@ -47,6 +47,14 @@ fn close(call: CallId, open: &OpenCall, cause: Cause) -> ToolFinished {
                 &open.output,
             ),
         ),
+        // A host's function or a remote server outlives hames.
+        (_, Some(effects)) if effects.external && effects.runs.is_empty() => (
+            CallStatus::OutcomeUnknown,
+            outcome_unknown(
+                "hames stopped while this call ran elsewhere, where it may have gone on.",
+                &open.output,
+            ),
+        ),
         (_, Some(_)) => (
             CallStatus::OutcomeUnknown,
             outcome_unknown(
@@ -136,6 +144,18 @@ mod tests {
     fn after(mut state: State, events: Vec<Payload>) -> State {
         events.into_iter().for_each(|event| state.apply(event).unwrap());
         state
+    }
+
+    #[test]
+    fn only_a_call_that_ran_here_is_said_to_have_ended() {
+        for external in [false, true] {
+            let effects = Effects { external, ..Effects::default() };
+            let started = ToolStarted { call: 1, tool: String::new(), effects, allowed_by: String::new() };
+            let crashed =
+                after(State::default(), [events(vec![(0, 1, false)]), vec![started.into()]].concat());
+            let told = Content::join(&close(1, &crashed.calls[&1], Cause::Crash).result.content);
+            assert_eq!(told.contains("processes were ended"), !external);
+        }
     }
 
     proptest! {
