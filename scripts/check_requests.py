@@ -20,7 +20,10 @@ from openai.types.responses.response_create_params import ResponseCreateParamsSt
 from pydantic import BaseModel, ConfigDict, ValidationError
 from typing_extensions import get_type_hints, is_typeddict
 
-SNAPSHOTS = Path(__file__).parent.parent / "crates/hames-models/src/codecs/conformance/snapshots"
+SNAPSHOTS = (
+    Path(__file__).parent.parent
+    / "crates/hames-models/src/codecs/conformance/snapshots"
+)
 
 
 class GeminiRequest(BaseModel):
@@ -47,11 +50,17 @@ TYPES: dict[str, Any] = {
 
 def field_faults(value: dict[str, Any], kind: Any, path: str) -> list[str]:
     hints = get_type_hints(kind, include_extras=True)
-    origins: dict[str, object] = {name: typing.get_origin(hint) for name, hint in hints.items()}
+    origins: dict[str, object] = {
+        name: typing.get_origin(hint) for name, hint in hints.items()
+    }
     required = {name for name, origin in origins.items() if origin is typing.Required}
     found = [f"{path}.{name} is missing" for name in required - value.keys()]
     for name, inner in value.items():
-        found += faults(inner, hints[name], f"{path}.{name}") if name in hints else [f"{path}.{name} is unknown"]
+        found += (
+            faults(inner, hints[name], f"{path}.{name}")
+            if name in hints
+            else [f"{path}.{name} is unknown"]
+        )
     return found
 
 
@@ -71,7 +80,11 @@ def faults(value: Any, kind: Any, path: str) -> list[str]:
     elif origin in (list, collections.abc.Iterable, collections.abc.Sequence):
         fits = isinstance(value, list)
         if fits:
-            return [fault for at, one in enumerate(value) for fault in faults(one, arguments[0], f"{path}[{at}]")]
+            return [
+                fault
+                for at, one in enumerate(value)
+                for fault in faults(one, arguments[0], f"{path}[{at}]")
+            ]
     elif kind is GeminiRequest:
         try:
             GeminiRequest.model_validate_json(json.dumps(value))
@@ -90,7 +103,9 @@ def main() -> int:
         body = json.loads(snapshot.read_text().split("\n---\n", 1)[1])
         found += faults(body, kind, name)
         spoiled = copy.deepcopy(body)
-        next(spoiled[key] for key in ("messages", "input", "contents") if key in body)[-1]["stray"] = 1
+        next(spoiled[key] for key in ("messages", "input", "contents") if key in body)[
+            -1
+        ]["stray"] = 1
         if not faults(spoiled, kind, name):
             found.append(f"{name}: the check lets an unknown field pass")
     print("\n".join(found) or f"{len(TYPES)} requests fit the vendors' types")
