@@ -32,7 +32,8 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
     let hang = " ".repeat(digits + 5);
     let (mut rows, mut highlighter) = (Vec::new(), Highlighter::default());
     let (mut next, mut left, mut old_name, mut is_first) = (None::<[usize; 2]>, [0_usize; 2], "", true);
-    for line in diff.lines() {
+    let mut lines = diff.lines();
+    while let Some(line) = lines.next() {
         // Within a hunk, `--- x` is a removed `-- x`.
         let is_inside = left != [0, 0];
         if line.starts_with("@@") {
@@ -57,6 +58,16 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
             }
         } else if line.starts_with("diff ") {
             left = [0, 0];
+            // An empty file, a binary one and a change of mode have no `+++` to name them.
+            let mut own = lines.clone().take_while(|line| !line.starts_with("diff "));
+            if named && !own.any(|line| line.starts_with("+++ ")) {
+                let note = match lines.clone().next().and_then(|line| line.split(' ').next()) {
+                    Some("new") => " (new)",
+                    Some("deleted") => " (deleted)",
+                    _ => "",
+                };
+                heading(&mut rows, line.rsplit(" b/").next().unwrap_or(line), note);
+            }
         } else if let Some(name) = line.strip_prefix("--- ") {
             old_name = name.strip_prefix("a/").unwrap_or(name);
         } else if let Some(name) = line.strip_prefix("+++ ") {
@@ -67,8 +78,7 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
                 (old, new) => (new, if old == new { String::new() } else { format!(" (was {old})") }),
             };
             if named {
-                rows.extend((!rows.is_empty()).then(Row::default));
-                rows.push(row("  ", DIM).and(name.trim_end(), BOLD).and(&note, DIM));
+                heading(&mut rows, name, &note);
             }
             (highlighter, is_first) = (Highlighter::new(name.trim_end()), true);
         } else if !["\\ No newline", "index ", "new file", "deleted file"]
@@ -80,6 +90,11 @@ pub fn render(diff: &str, named: bool) -> Vec<Row> {
     }
     mark_changed_words(&mut rows, hang.len());
     rows
+}
+
+fn heading(rows: &mut Vec<Row>, name: &str, note: &str) {
+    rows.extend((!rows.is_empty()).then(Row::default));
+    rows.push(row("  ", DIM).and(name.trim_end(), BOLD).and(note, DIM));
 }
 
 /// Where some lines are replaced by as many, shows what differs in each pair.
@@ -123,6 +138,13 @@ mod tests {
         );
         let spans = rows.iter().flat_map(Row::spans).filter(|span| span.style.bg.is_some());
         assert_eq!(spans.map(|span| &*span.content).collect::<Vec<_>>(), ["Helo", "Hello", " a"]);
+    }
+
+    #[test]
+    fn a_file_without_changed_lines_is_named() {
+        let diff = "diff --git a/e b/e\nnew file mode 100644\ndiff --git a/x b/x\nold mode 100644\nnew mode 100755\n";
+        let texts: Vec<_> = render(diff, true).iter().map(Row::text).collect();
+        assert_eq!(texts, ["  e (new)", "", "  x", "  old mode 100644", "  new mode 100755"]);
     }
 
     #[test]
