@@ -33,6 +33,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const SILENCE: Duration = Duration::from_secs(60);
 const MAX_ERROR_BYTES: u64 = 2_000;
 
+/// A sandbox fails to start if another program removes a socket just as it is masked. Nothing has run by then.
+const RESTARTS: usize = 4;
+
 /// The ends of a helper that has been started.
 pub(crate) struct Started {
     pub input: Box<dyn AsyncWrite + Send + Unpin>,
@@ -91,7 +94,7 @@ pub struct HelperEnv {
     link: Mutex<Option<Link>>,
     requests: AtomicU64,
     /// A helper was lost, and with it what it knew of changed files.
-    lost: AtomicBool,
+    lost: Arc<AtomicBool>,
 }
 
 impl HelperEnv {
@@ -110,7 +113,7 @@ impl HelperEnv {
             is_remote: false,
             link: Mutex::default(),
             requests: AtomicU64::default(),
-            lost: AtomicBool::default(),
+            lost: Arc::default(),
         }
     }
 
@@ -121,10 +124,11 @@ impl HelperEnv {
         let hello =
             postcard::to_stdvec(&(wire::VERSION, Hello { token: token.clone(), ..self.hello.clone() }));
         let _ = frames.send(hello.map_err(|_| io::Error::other("a path is not valid UTF-8"))?);
-        let (open, answered) = (frames.downgrade(), waiting.clone());
+        let (open, answered, lost) = (frames.downgrade(), waiting.clone(), self.lost.clone());
         let reader = tokio::spawn(async move {
             let said = tokio::spawn(last_words(errors));
             let was_ready = read_answers(output, &answered).await;
+            lost.fetch_or(was_ready, Relaxed);
             // A connection that outlives its command, as a shared one of ssh does, may keep that pipe open.
             let said = if was_ready { None } else { timeout(PATIENCE, said).await.ok().and_then(Result::ok) }
                 .unwrap_or_default();
@@ -152,7 +156,32 @@ impl HelperEnv {
         self.link.lock().as_ref().is_some_and(|link| link.waiting.lock().is_some())
     }
 
+    /// Repeats `attempt`, which fails only if the helper never became ready.
+    async fn restarting<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, EnvError>
+    where
+        F: Future<Output = Result<T, EnvError>>,
+    {
+        for _ in self.hello.confinement.iter().flat_map(|_| 0..RESTARTS) {
+            if let Ok(done) = attempt().await {
+                return Ok(done);
+            }
+        }
+        attempt().await
+    }
+
     async fn ask<T: DeserializeOwned>(&self, op: Op) -> Result<T, EnvError> {
+        // The inner result is what became of the request, which is never sent again once a helper was ready for it.
+        let attempt = || async {
+            match self.send(&op) {
+                Ok(answer) => answer.await.map_or_else(|_| Ok(Err(lost())), |started| started.map(Ok)),
+                Err(unsent) => Ok(Err(unsent)),
+            }
+        };
+        let frame = self.restarting(attempt).await??;
+        postcard::from_bytes::<(u64, Result<T, EnvError>)>(&frame).map_err(|_| lost())?.1
+    }
+
+    fn send(&self, op: &Op) -> Result<oneshot::Receiver<Result<BytesMut, EnvError>>, EnvError> {
         let number = self.requests.fetch_add(1, Relaxed);
         let frame = postcard::to_stdvec(&(number, op))
             .map_err(|_| EnvError::Failed("A path is not valid UTF-8; use shell for it.".into()))?;
@@ -163,22 +192,17 @@ impl HelperEnv {
             )));
         }
         let (answered, answer) = oneshot::channel();
-        {
-            let mut link = self.link.lock();
-            if link.take_if(|link| link.waiting.lock().is_none()).is_some() {
-                self.lost.store(true, Relaxed);
-            }
-            let link = match &mut *link {
-                Some(link) => link,
-                none => none.insert(self.start().map_err(unstartable)?),
-            };
-            if let Some(waiting) = &mut *link.waiting.lock() {
-                waiting.insert(number, answered);
-                let _ = link.frames.send(frame);
-            }
+        let mut link = self.link.lock();
+        link.take_if(|link| link.waiting.lock().is_none());
+        let link = match &mut *link {
+            Some(link) => link,
+            none => none.insert(self.start().map_err(unstartable)?),
+        };
+        if let Some(waiting) = &mut *link.waiting.lock() {
+            waiting.insert(number, answered);
+            let _ = link.frames.send(frame);
         }
-        let frame = answer.await.map_err(|_| lost())??;
-        postcard::from_bytes::<(u64, Result<T, EnvError>)>(&frame).map_err(|_| lost())?.1
+        Ok(answer)
     }
 }
 
@@ -243,7 +267,7 @@ impl Env for HelperEnv {
     }
 
     async fn launch(&self, program: Program) -> Result<Process, EnvError> {
-        crate::launch::launch(&self.start, self.hello.clone(), program).await
+        self.restarting(|| crate::launch::launch(&self.start, self.hello.clone(), program.clone())).await
     }
 
     async fn poll(&self, job: u32, wait: Duration) -> Result<Poll, EnvError> {
@@ -295,5 +319,44 @@ impl Env for HelperEnv {
             let _ = timeout(PATIENCE, reader).await;
         }
         jobs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    /// How often a sandboxed helper is started for one request, if all but the first `failures` get ready and then end.
+    async fn starts(failures: u64) -> (u64, EnvError) {
+        let count = Arc::new(AtomicU64::default());
+        let counted = count.clone();
+        let start = move || {
+            let (ours, mut theirs) = tokio::io::duplex(4096);
+            let is_ready = counted.fetch_add(1, Relaxed) >= failures;
+            tokio::spawn(async move {
+                if is_ready {
+                    theirs.write_all(&wire::framed(&wire::READY)).await.unwrap();
+                }
+            });
+            let (output, input) = tokio::io::split(ours);
+            Ok(Started {
+                input: Box::new(input),
+                output: Box::new(output),
+                errors: Box::new(&b"no mount"[..]),
+                child: None,
+            })
+        };
+        let hello = Hello { confinement: Some(Default::default()), ..Hello::default() };
+        let error = HelperEnv::new(Box::new(start), hello).write(Vec::new()).await.unwrap_err();
+        (count.load(Relaxed), error)
+    }
+
+    #[tokio::test]
+    async fn a_request_is_sent_again_only_while_no_helper_was_ready_for_it() {
+        assert!(matches!(starts(0).await, (1, EnvError::Lost(_))));
+        assert!(matches!(starts(2).await, (3, EnvError::Lost(_))));
+        assert!(matches!(starts(u64::MAX).await, (5, EnvError::Failed(why)) if why.ends_with("no mount")));
     }
 }

@@ -90,8 +90,10 @@ impl Pool {
             (layout.identities(), if protection.own_loopback { Vec::new() } else { ports });
         let key = (layout, identities, ports);
         let new = || {
-            let (wrapper, confinement) =
-                protection.wrapping(&key.0, key.2.iter().copied().chain(running.proxy_port).collect());
+            let ports: Vec<_> = key.2.iter().copied().chain(running.proxy_port).collect();
+            let confinement = protection.confinement(&key.0, &ports);
+            let (protection, layout) = (protection.clone(), key.0.clone());
+            let wrapper = move || protection.wrapper_now(layout.clone(), &ports);
             let mut variables = variables::sandboxed(
                 self.variables.1.clone(),
                 &self.rights,
@@ -187,9 +189,13 @@ impl Pool {
     }
 }
 
-fn inside(running: Arc<Running>, wrapper: Vec<OsString>, variables: Variables) -> Start {
+fn inside(
+    running: Arc<Running>,
+    wrapper: impl Fn() -> Vec<OsString> + Send + Sync + 'static,
+    variables: Variables,
+) -> Start {
     Box::new(move || {
-        let (socket, errors) = running.outer.helper(wrapper.clone(), variables.clone())?;
+        let (socket, errors) = running.outer.helper(wrapper(), variables.clone())?;
         socket.set_nonblocking(true)?;
         let (output, input) = tokio::net::UnixStream::from_std(socket)?.into_split();
         let errors = Box::new(pipe::Receiver::from_owned_fd(errors.into())?);

@@ -24,13 +24,6 @@ pub fn inner(program: &Path, layout: &Layout) -> Vec<OsString> {
     let mut command = Vec::from_iter(
         [program.into()].into_iter().chain(words("--unshare-user --cap-drop ALL --ro-bind / / --dev /dev")),
     );
-    let mut layout = layout.clone();
-    // A read-only mount does not stop a connection.
-    for socket in listening_sockets() {
-        if !layout.0.contains_key(&socket) && *layout.access(&socket) == Access::Read {
-            layout.0.insert(socket, Access::Hidden);
-        }
-    }
     let mut sealed = Vec::new();
     for (path, access) in &layout.0 {
         let (option, source) = match access {
@@ -49,6 +42,15 @@ pub fn inner(program: &Path, layout: &Layout) -> Vec<OsString> {
         command.extend([option.into()].into_iter().chain(source.map(OsString::from)).chain([path.into()]));
     }
     command.into_iter().chain(sealed).chain(["--".into()]).collect()
+}
+
+/// A read-only mount does not stop a connection. This holds for one start only: a mask on a socket that has gone fails.
+pub fn mask_sockets(layout: &mut Layout) {
+    for socket in listening_sockets() {
+        if !layout.0.contains_key(&socket) && *layout.access(&socket) == Access::Read {
+            layout.0.insert(socket, Access::Hidden);
+        }
+    }
 }
 
 fn listening_sockets() -> BTreeSet<PathBuf> {

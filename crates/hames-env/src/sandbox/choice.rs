@@ -118,7 +118,7 @@ impl Protection {
             fs::create_dir(&allowed)?;
             let mut layout = Layout::default();
             layout.widen(&allowed, Access::Write);
-            let (wrapper, confinement) = self.wrapping(&layout, Vec::new());
+            let (wrapper, confinement) = (self.wrapper(&layout, &[]), self.confinement(&layout, &[]));
             let (mut helper, mut errors) = outer.helper(wrapper, Default::default())?;
             let self_test = Some((allowed.join("file"), outer.temporary.join("denied")));
             helper.set_read_timeout(Some(Duration::from_secs(10)))?;

@@ -40,22 +40,35 @@ impl Confinement {
 }
 
 impl Protection {
-    /// The command that goes before a helper's, and what that helper then does itself.
-    pub(crate) fn wrapping(&self, layout: &Layout, ports: Vec<u16>) -> (Vec<OsString>, Option<Confinement>) {
+    /// The command that goes before a helper's.
+    pub(crate) fn wrapper(&self, layout: &Layout, ports: &[u16]) -> Vec<OsString> {
+        match self.backend {
+            Backend::Bubblewrap => bubblewrap::inner(&self.program, layout),
+            Backend::Landlock => Vec::new(),
+            Backend::Seatbelt => seatbelt::command(&self.program, layout, ports),
+        }
+    }
+
+    /// The same, also against the sockets that other programs have at this moment.
+    pub(crate) fn wrapper_now(&self, mut layout: Layout, ports: &[u16]) -> Vec<OsString> {
+        if self.backend == Backend::Bubblewrap {
+            bubblewrap::mask_sockets(&mut layout);
+        }
+        self.wrapper(&layout, ports)
+    }
+
+    /// What a helper then does itself.
+    pub(crate) fn confinement(&self, layout: &Layout, ports: &[u16]) -> Option<Confinement> {
         let (abi, write) = (self.landlock_abi, layout.writable().map(PathBuf::from).collect());
         match self.backend {
-            Backend::Bubblewrap => (
-                bubblewrap::inner(&self.program, layout),
-                Some(Confinement { abi, has_mounts: true, read: vec!["/".into()], write, ports: None }),
-            ),
-            Backend::Landlock => {
-                let ports = (!self.own_loopback).then_some(ports);
-                (
-                    Vec::new(),
-                    Some(Confinement { abi, has_mounts: false, read: layout.readable(), write, ports }),
-                )
+            Backend::Bubblewrap => {
+                Some(Confinement { abi, has_mounts: true, read: vec!["/".into()], write, ports: None })
             }
-            Backend::Seatbelt => (seatbelt::command(&self.program, layout, &ports), None),
+            Backend::Landlock => {
+                let ports = (!self.own_loopback).then(|| ports.to_vec());
+                Some(Confinement { abi, has_mounts: false, read: layout.readable(), write, ports })
+            }
+            Backend::Seatbelt => None,
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Ordinary work goes through the sandbox unasked, and what it guards stays guarded.
 
+use std::os::unix::net::UnixListener;
+
 use hames_testkit::Answer;
 use serde_json::json;
 
 use crate::harness::*;
+use crate::kernel::{Open, runtime};
 
 const IDENTITY: &str = "git config --global user.name t; git config --global user.email t@example.com; git config --global protocol.file.allow always";
 
@@ -213,6 +216,22 @@ fn a_command_that_kills_the_sandbox_gets_a_new_one_and_no_more_rights() {
             && !world.exists("../out"),
         "{results:?}"
     );
+}
+
+#[tokio::test]
+async fn a_lost_sandbox_starts_again_after_another_programs_socket_has_gone() {
+    let world = World::new();
+    let socket = world.root.join("daemon.sock");
+    let _listener = UnixListener::bind(&socket).unwrap();
+    let open = Open::new(&world, runtime(&world), json!({})).await;
+    for command in ["true", "kill -9 $PPID; sleep 300", "echo alive > out"] {
+        world.model.will([Answer::shell(command)]);
+        open.start("go").await;
+        open.until("turn.ended").await;
+        open.wait().await;
+        let _ = std::fs::remove_file(&socket);
+    }
+    assert_eq!(world.read("out"), "alive\n", "{:?}", world.model.last().results());
 }
 
 #[test]
