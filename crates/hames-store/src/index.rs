@@ -10,21 +10,21 @@ use std::time::Duration;
 
 use hames_kernel::parts::StoreError;
 use hames_protocol::SessionId;
-use hames_protocol::methods::{Activity, SearchHit, SessionSummary};
+use hames_protocol::methods::{SearchHit, SessionSummary};
 use rusqlite::{
     Connection, ErrorCode, OptionalExtension, Result, Row, TransactionBehavior, params, params_from_iter,
 };
 
 use crate::files::{self, failure};
 use crate::reader::{self, Page};
-use crate::summary;
+use crate::summary::{self, Parked};
 
 /// A new schema takes a new name, so that two versions of hames do not fight over one file.
 const FILE: &str = "index-1.sqlite";
 
 /// Trigrams find parts of identifiers, and words in scripts that have no spaces.
 const SCHEMA: &str = "
-    CREATE TABLE sessions (id TEXT PRIMARY KEY, folder TEXT, title TEXT, updated INTEGER, events INTEGER, bytes INTEGER, labels TEXT, waits INTEGER);
+    CREATE TABLE sessions (id TEXT PRIMARY KEY, folder TEXT, title TEXT, updated INTEGER, events INTEGER, bytes INTEGER, labels TEXT, parked TEXT);
     CREATE VIRTUAL TABLE texts USING fts5(text, session UNINDEXED, seq UNINDEXED, tokenize = 'trigram');
     INSERT INTO texts (texts, rank) VALUES ('secure-delete', 1);
     PRAGMA user_version = 1;";
@@ -95,14 +95,15 @@ fn catch_up(db: &mut Connection, logs: &[(SessionId, PathBuf)]) -> Result<()> {
             _ => {}
         }
         let Ok(file) = File::open(path) else { continue };
+        let indexed = |row: &Row| Ok((summary_of(row)?, parked_of(row)?));
         let row =
-            db.query_row("SELECT * FROM sessions WHERE id = ?", [session.as_str()], summary_of).optional()?;
-        let mut summary = row.unwrap_or_else(|| summary::empty(session));
+            db.query_row("SELECT * FROM sessions WHERE id = ?", [session.as_str()], indexed).optional()?;
+        let (mut summary, mut parked) = row.unwrap_or_else(|| (summary::empty(session), Parked::new()));
         while let Ok(Page::Events(events)) = reader::page(&file, summary.events)
             && !events.is_empty()
         {
             for event in events {
-                if let Some(text) = summary::absorb(&mut summary, &event) {
+                if let Some(text) = summary::absorb(&mut summary, &mut parked, &event) {
                     db.prepare_cached("INSERT INTO texts VALUES (?, ?, ?)")?.execute(params![
                         text,
                         session.as_str(),
@@ -111,7 +112,7 @@ fn catch_up(db: &mut Connection, logs: &[(SessionId, PathBuf)]) -> Result<()> {
                 }
             }
         }
-        let SessionSummary { folder, title, updated, events, labels, activity, .. } = summary;
+        let SessionSummary { folder, title, updated, events, labels, .. } = summary;
         let labels = serde_json::json!(labels).to_string();
         let values = params![
             session.as_str(),
@@ -121,7 +122,7 @@ fn catch_up(db: &mut Connection, logs: &[(SessionId, PathBuf)]) -> Result<()> {
             events as i64,
             bytes,
             labels,
-            activity == Activity::Waiting
+            serde_json::json!(parked).to_string()
         ];
         db.execute("INSERT OR REPLACE INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)?;
     }
@@ -134,6 +135,10 @@ fn session_of(row: &Row, column: usize) -> Result<SessionId> {
     SessionId::try_from(row.get::<_, String>(column)?).map_err(|_| rusqlite::Error::InvalidQuery)
 }
 
+fn parked_of(row: &Row) -> Result<Parked> {
+    Ok(serde_json::from_str(&row.get::<_, String>(7)?).unwrap_or_default())
+}
+
 fn summary_of(row: &Row) -> Result<SessionSummary> {
     Ok(SessionSummary {
         session: session_of(row, 0)?,
@@ -142,7 +147,7 @@ fn summary_of(row: &Row) -> Result<SessionSummary> {
         updated: row.get::<_, i64>(3)? as u64,
         events: row.get::<_, i64>(4)? as u64,
         labels: serde_json::from_str(&row.get::<_, String>(6)?).unwrap_or_default(),
-        activity: if row.get(7)? { Activity::Waiting } else { Activity::Closed },
+        activity: summary::activity(&parked_of(row)?),
     })
 }
 

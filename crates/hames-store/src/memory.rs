@@ -43,13 +43,13 @@ impl MemoryStore {
     /// Summarises every session, showing `visit` each searchable text.
     fn scan(&self, mut visit: impl FnMut(&SessionId, u64, String)) -> Vec<SessionSummary> {
         let summarise = |(session, log): (&SessionId, &Log)| {
-            let mut summary = summary::empty(session);
+            let (mut summary, mut parked) = (summary::empty(session), summary::Parked::new());
             for event in &log.events {
-                summary::absorb(&mut summary, event)
+                summary::absorb(&mut summary, &mut parked, event)
                     .into_iter()
                     .for_each(|text| visit(session, event.seq, text));
             }
-            summary
+            SessionSummary { activity: summary::activity(&parked), ..summary }
         };
         self.logs.lock().iter().map(summarise).collect()
     }

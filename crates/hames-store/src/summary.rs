@@ -1,7 +1,9 @@
 //! What lists and searches make of events.
 
+use std::collections::BTreeSet;
+
 use hames_protocol::methods::{Activity, ListParams, SessionSummary};
-use hames_protocol::{Content, Event, Payload, SessionId};
+use hames_protocol::{CallId, Content, Event, Payload, SessionId};
 
 const TITLE_CHARS: usize = 100;
 const EXCERPT_BYTES: usize = 160;
@@ -30,18 +32,24 @@ pub fn page(filter: &ListParams, latest_first: impl Iterator<Item = SessionSumma
         .collect()
 }
 
-/// Folds `event` into `summary`, and returns its searchable text.
-pub fn absorb(summary: &mut SessionSummary, event: &Event) -> Option<String> {
+/// The calls that wait for a person.
+pub type Parked = BTreeSet<CallId>;
+
+/// What a session is doing, as far as its log tells.
+pub fn activity(parked: &Parked) -> Activity {
+    if parked.is_empty() { Activity::Closed } else { Activity::Waiting }
+}
+
+/// Folds `event` into `summary` and `parked`, and returns its searchable text.
+pub fn absorb(summary: &mut SessionSummary, parked: &mut Parked, event: &Event) -> Option<String> {
     (summary.updated, summary.events) = (summary.updated.max(event.time), summary.events.max(event.seq));
     match event.payload().ok()?? {
         Payload::SessionCreated(created) => {
             (summary.folder, summary.labels) = (created.folder, created.labels)
         }
         Payload::SessionMoved(moved) => summary.folder = moved.folder,
-        Payload::ApprovalRequested(_) => summary.activity = Activity::Waiting,
-        Payload::ApprovalAnswered(_) | Payload::RequestStarted(_) | Payload::TurnEnded(_) => {
-            summary.activity = Activity::Closed
-        }
+        Payload::ApprovalRequested(asked) => _ = parked.insert(asked.call),
+        Payload::ApprovalAnswered(answer) => _ = parked.remove(&answer.call),
         Payload::Input(input) => {
             let text = Content::join(&input.content);
             if summary.title.is_empty() {
@@ -54,7 +62,10 @@ pub fn absorb(summary: &mut SessionSummary, event: &Event) -> Option<String> {
             let calls = finished.reply.calls.iter().map(|call| format!("\n{} {}", call.name, call.arguments));
             return Some(finished.reply.text.clone() + &calls.collect::<String>());
         }
-        Payload::ToolFinished(finished) => return Some(Content::join(&finished.result.content)),
+        Payload::ToolFinished(finished) => {
+            parked.remove(&finished.call);
+            return Some(Content::join(&finished.result.content));
+        }
         _ => {}
     }
     None
@@ -69,4 +80,33 @@ pub fn excerpt(text: &str, query: &str) -> String {
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use hames_protocol::{Actor, ApprovalAnswered, ApprovalRequested, Head};
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_session_waits_until_each_of_its_approvals_is_answered() {
+        let asked = |call: CallId| -> ApprovalRequested {
+            from_value(json!({"call": call, "tool": "shell", "effects": {}, "reason": ""})).unwrap()
+        };
+        let answered =
+            |call: CallId| -> ApprovalAnswered { from_value(json!({"call": call, "allow": true})).unwrap() };
+        let (mut summary, mut parked) = (empty(&hames_kernel::new_session_id()), Parked::new());
+        let payloads: [Payload; _] =
+            [asked(1).into(), asked(2).into(), answered(2).into(), answered(1).into()];
+        let activities = payloads.map(|payload| {
+            absorb(
+                &mut summary,
+                &mut parked,
+                &Event::after(Head::default(), 0, Actor::Kernel, &payload).unwrap(),
+            );
+            activity(&parked)
+        });
+        assert_eq!(activities, [Activity::Waiting, Activity::Waiting, Activity::Waiting, Activity::Closed]);
+    }
 }
