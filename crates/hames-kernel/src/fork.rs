@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use hames_protocol::{Actor, Event, FORMAT, Head, Kind, Parent, Payload, SessionCreated, SessionId};
 
 use crate::journal::{Loaded, failed, load, now_ms};
-use crate::parts::{Store, StoreError};
-use crate::{Cause, new_session_id, repair};
+use crate::parts::Store;
+use crate::{Cause, SessionError, new_session_id, repair};
 
 /// Forks `parent` after event `at`, or after its last. The parent may be open elsewhere.
-pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Result<SessionId, StoreError> {
+pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Result<SessionId, SessionError> {
     let mut inherited = Vec::new();
     let Loaded { state, head, .. } =
         load(store, parent, at.unwrap_or(u64::MAX), |event| inherited.push(event)).await?;
     if head.seq == 0 || at.is_some_and(|at| at != head.seq) {
         let at = at.unwrap_or(1);
-        return Err(failed(format!(
+        return Err(SessionError::Invalid(format!(
             "session {parent} has no event {at}; `hames sessions show --json {parent}` numbers its events"
         )));
     }
@@ -24,7 +24,9 @@ pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Res
     let Some(Ok(Some(Payload::SessionCreated(original)))) =
         store.read(parent, 0).await?.first().map(Event::payload)
     else {
-        return Err(failed(format!("session {parent} has lost its first event, so it cannot be forked")));
+        return Err(
+            failed(format!("session {parent} has lost its first event, so it cannot be forked")).into()
+        );
     };
     let (copied, cache_key) = (inherited.len() as u64, state.cache_key.clone());
     let parent = Parent { id: parent.clone(), seq: head.seq, hash: head.hash, copied, cache_key };
@@ -60,5 +62,6 @@ pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Res
     if copied.is_err() {
         store.delete(&id).await?;
     }
-    copied.map(|()| id)
+    copied?;
+    Ok(id)
 }

@@ -90,7 +90,7 @@ impl Caller {
             ListParams p => server.list(p).await,
             SearchParams p => store.search(&p.query, p.limit.unwrap_or(DEFAULT_LIMIT)).await.map_err(store_error),
             EventsParams p => store.read(&p.session, p.after).await.map_err(store_error),
-            ForkParams p => hames_kernel::fork(store, &p.session, p.at).await.map_err(store_error),
+            ForkParams p => hames_kernel::fork(store, &p.session, p.at).await.map_err(session_error),
             DeleteParams p => server.delete(p).await,
             RewriteParams p => server.live(&p.session).await?.session.rewrite_fragment(&p.name, &p.text).await.map_err(session_error),
             ForwardParams p => server.live(&p.session).await?.session.parts().env.forward(p.port).await.map_err(invalid),

@@ -127,6 +127,7 @@ fn sessions_are_replayed_forked_listed_and_deleted(
     assert_eq!(link.numbers(), other.numbers().into_iter().filter(|seq| *seq > 3).collect::<Vec<_>>());
     assert_eq!(link.call("session/search", json!({"query": "marigold"}))[0]["session"], mine);
 
+    link.fails("session/fork", json!({"session": mine, "at": 9999}), -32602, "has no event 9999");
     let fork = link.call("session/fork", json!({"session": mine}));
     link.fails("turn/start", json!({"session": fork, "text": "x"}), -32001, "session/resume");
     link.call("session/resume", json!({"session": fork}));
