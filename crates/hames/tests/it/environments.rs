@@ -203,9 +203,17 @@ fn a_remote_environment_conforms_and_a_lost_connection_is_an_unknown_outcome() {
             .unwrap(),
     );
     until("sshd", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    let ssh = format!(
-        "echo $$ > {root}/ssh.pid; exec ssh -F none -i {root}/user -p {port} -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null 127.0.0.1 {BINARY} \"$0\""
+    let login = format!(
+        "ssh -F none -i {root}/user -p {port} -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null 127.0.0.1"
     );
+    // sshd turns away a locked account and one without a shell, such as `nobody`.
+    if !has(
+        "SSH login for this account",
+        run(world.command("sh").args(["-c", &format!("{login} true")])).code == 0,
+    ) {
+        return;
+    }
+    let ssh = format!("echo $$ > {root}/ssh.pid; exec {login} {BINARY} \"$0\"");
     let (command, folder) =
         (format!("parts.env.command={}", json!(["sh", "-c", ssh])), format!("parts.env.folder={root}/there"));
     let flags = ["--set", "parts.env.use=remote", "--set", &command, "--set", &folder];
