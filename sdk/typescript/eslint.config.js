@@ -2,7 +2,7 @@
 import { defineConfig, globalIgnores } from "eslint/config";
 import typescript from "typescript-eslint";
 
-export default defineConfig(globalIgnores(["**/dist"]), typescript.configs.recommended, {
+export default defineConfig(globalIgnores(["**/dist", "**/embedded"]), typescript.configs.recommended, {
   files: ["sdk/typescript/src/**"],
   extends: [typescript.configs.recommendedTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },
