@@ -113,7 +113,10 @@ export class Plugin {
                 throw new TypeError(`the ${kind} \`${name}\` has no handler; give it as the last argument`);
             for (const [method, answer] of answers)
                 this.#answers.set(`${kind}/${method} ${name}`, answer);
-            this.#parts.set(`${kind} ${name}`, { name, kind, methods: answers.map(([method]) => method), ...spec(options) });
+            const part = { name, kind, methods: answers.map(([method]) => method), ...spec(options) };
+            if (kind === "tool" && !options.wraps)
+                part.parameters ??= { type: "object", properties: {} };
+            this.#parts.set(`${kind} ${name}`, part);
         };
     }
     #send(message) {

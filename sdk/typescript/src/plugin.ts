@@ -132,7 +132,9 @@ export class Plugin {
       const answers = answersOf(kind, handler, options);
       if (!answers.length) throw new TypeError(`the ${kind} \`${name}\` has no handler; give it as the last argument`);
       for (const [method, answer] of answers) this.#answers.set(`${kind}/${method} ${name}`, answer);
-      this.#parts.set(`${kind} ${name}`, { name, kind, methods: answers.map(([method]) => method), ...spec(options) });
+      const part: Fields = { name, kind, methods: answers.map(([method]) => method), ...spec(options) };
+      if (kind === "tool" && !options.wraps) part.parameters ??= { type: "object", properties: {} };
+      this.#parts.set(`${kind} ${name}`, part);
     };
   }
 
