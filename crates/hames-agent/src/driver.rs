@@ -10,7 +10,7 @@ use crate::review::{ANSWER_FORMAT, count, review};
 use crate::{AnswerSchema, loop_guard};
 
 /// The default loop. Its fields are the settings of its row.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DefaultDriver {
     /// How often in one turn the model is sent back to mend each kind of unfit answer.

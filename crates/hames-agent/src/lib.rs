@@ -19,4 +19,4 @@ pub use driver::DefaultDriver;
 pub use instructions::Instructions;
 pub use prompt::{Environment, SystemPrompt};
 pub use skills::{SkillTool, Skills};
-pub use sources::Places;
+pub use sources::{Packaged, Places};

@@ -14,15 +14,16 @@ const LISTING_BYTES: usize = 500;
 const MAX_NAMES_READ: usize = 200;
 
 /// The system prompt. Its fields are the settings of its row.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SystemPrompt {
     /// Takes the place of the built-in prompt.
     text: Option<String>,
 }
 
+#[async_trait]
 impl Context for SystemPrompt {
-    fn system(&self, _: &ContextRequest<'_>) -> Option<String> {
+    async fn system(&self, _: &ContextRequest<'_>) -> Option<String> {
         Some(self.text.as_deref().unwrap_or(include_str!("prompt.md")).trim_end().into())
     }
 }
@@ -32,7 +33,7 @@ pub struct Environment;
 
 #[async_trait]
 impl Context for Environment {
-    fn system(&self, request: &ContextRequest<'_>) -> Option<String> {
+    async fn system(&self, request: &ContextRequest<'_>) -> Option<String> {
         Some(format!(
             "Started on {} ({}). Files in the project folder: {}",
             today(),

@@ -1,5 +1,6 @@
-//! What connects hames to other programs: MCP, hooks, and other agents' files.
+//! What connects hames to other programs: MCP, hooks, plugins, and other agents' files.
 
 pub mod hooks;
 pub mod import;
 pub mod mcp;
+pub mod plugins;

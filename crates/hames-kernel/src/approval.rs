@@ -40,7 +40,7 @@ pub(crate) async fn judge(
     plan: &Plan,
     effects: &Effects,
 ) -> Result<Verdict, Halt> {
-    let (id, parts) = (open.call.id, &turn.session.parts);
+    let (id, parts, lineup) = (open.call.id, &turn.session.parts, turn.session.lineup());
     let is_running = open.started.as_ref().is_some_and(|started| started != effects);
     let asked = open.asked.as_ref().filter(|asked| asked.effects == *effects);
     if let Some(ApprovalAnswered { allow: false, reason, .. }) =
@@ -56,13 +56,18 @@ pub(crate) async fn judge(
         return Ok(Verdict::Refuse(format!("Denied: {reason}")));
     }
     let found = screenings.iter().find_map(|(_, screening)| screening.question.as_ref());
-    let asks = effects.question.clone().into_iter().chain(found.map(|reason| parts.secrets.mask(reason)));
+    let asks = effects
+        .question
+        .iter()
+        .chain(&effects.confirm)
+        .cloned()
+        .chain(found.map(|reason| parts.secrets.mask(reason)));
     let mut question = asks.map(Question::for_a_person).reduce(Question::and);
     // A change of arguments lifts no rule against the call as it was made.
     let original = plan.original.as_ref().filter(|_| is_whole).map(|made| made.request(id, &granted));
     let requests = [(Some(&request), false), (original.as_ref(), true)];
     let checks = requests.into_iter().flat_map(|(request, is_original)| {
-        parts.policies.iter().filter_map(move |policy| Some((policy, request?, is_original)))
+        lineup.policies.iter().filter_map(move |policy| Some((policy, request?, is_original)))
     });
     for ((name, policy), request, is_original) in checks.collect::<Vec<_>>() {
         match turn
@@ -87,7 +92,7 @@ pub(crate) async fn judge(
         }
     }
     let Some(question) = question else {
-        let names: Vec<_> = parts
+        let names: Vec<_> = lineup
             .policies
             .iter()
             .map(|(name, policy)| policy.basis(&request).unwrap_or_else(|| name.clone()))
@@ -102,7 +107,7 @@ pub(crate) async fn judge(
     let mut approver =
         screenings.iter().find(|(_, found)| found.approves && may_approve).map(|(name, _)| name);
     let is_open = asked.is_none() && approver.is_none();
-    for (name, policy) in parts.policies.iter().filter(|_| is_open) {
+    for (name, policy) in lineup.policies.iter().filter(|_| is_open) {
         let Some(found) = turn.unless_halted(guarded(policy.screen_question(&request, turn))).await? else {
             return Ok(Verdict::Refuse(format!("Denied, because {name} could not judge the call")));
         };
@@ -114,7 +119,7 @@ pub(crate) async fn judge(
     if let Some(name) = approver {
         return Ok(Verdict::Run { allowed_by: name.clone() });
     }
-    for (name, policy) in parts.policies.iter().filter(|_| asked.is_none() && !question.needs_person) {
+    for (name, policy) in lineup.policies.iter().filter(|_| asked.is_none() && !question.needs_person) {
         if turn.unless_halted(guarded(policy.review(&request, &question, turn))).await? == Some(true) {
             return Ok(Verdict::Run { allowed_by: name.clone() });
         }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::gate::{Plan, guarded};
 use crate::parts::{Env, Finished, ToolError, Traffic};
 use crate::repair::outcome_unknown;
-use crate::{Halt, Secrets, Toolbox, Turn, approval, budget, shorten, wake};
+use crate::{Halt, Lineup, Secrets, Toolbox, Turn, approval, budget, shorten, wake};
 
 /// The most bytes of one result that reach the model.
 const MAX_OUTPUT: usize = 30_000;
@@ -38,6 +38,7 @@ pub struct CallContext {
     pub(crate) turn: Turn,
     id: CallId,
     env: Arc<dyn Env>,
+    lineup: Arc<Lineup>,
     values: Mutex<Values>,
     progress: Mutex<String>,
     diff: Mutex<String>,
@@ -56,6 +57,7 @@ impl CallContext {
             turn: turn.clone(),
             id,
             env: granting(turn, &[]),
+            lineup: turn.session.lineup(),
             values: Mutex::default(),
             progress: Mutex::default(),
             diff: Mutex::default(),
@@ -74,6 +76,17 @@ impl CallContext {
             open.asked.is_some() && !open.answer.as_ref().is_some_and(|answer| answer.allow)
         };
         self.turn.session.read(|state| state.calls.get(&self.id).is_some_and(waits))
+    }
+
+    /// What the gate has allowed the call to do, once it runs.
+    pub fn effects(&self) -> Effects {
+        self.turn.session.read(|state| state.calls.get(&self.id)?.started.clone()).unwrap_or_default()
+    }
+
+    /// Its turn. Sampling or calling through that would wait for this very call.
+    #[doc(hidden)]
+    pub fn turn(&self) -> &Turn {
+        &self.turn
     }
 
     /// The session's labels.
@@ -98,7 +111,7 @@ impl CallContext {
 
     /// The session's tools.
     pub fn tools(&self) -> &Toolbox {
-        &self.turn.session.parts.tools
+        &self.lineup.tools
     }
 
     /// The kernel masks every result, but a tool that cuts text must mask it first.
@@ -120,11 +133,7 @@ impl CallContext {
 
     /// The kept values whose keys start with `prefix`, by the rest of their keys.
     pub fn values_under(&self, prefix: &str) -> Values {
-        self.turn.session.read(|state| {
-            let from = state.values.range(prefix.to_owned()..);
-            from.map_while(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), value.clone())))
-                .collect()
-        })
+        self.turn.values_under(prefix)
     }
 
     /// What the person answered to [`Effects::question`].
@@ -308,7 +317,7 @@ impl CallContext {
         for note in screenings.iter().flat_map(|(_, screening)| &screening.notes) {
             text = format!("{text}\n\n{}", turn.masked(note.clone()).to_text());
         }
-        for context in &turn.session.parts.contexts {
+        for context in &self.lineup.contexts {
             let finished = Finished { turn, caller: *caller, tool, arguments, effects, status, text: &text };
             let more = turn.unless_halted(guarded(context.with_result(&finished, self))).await;
             for fragment in more.into_iter().flatten().flatten() {

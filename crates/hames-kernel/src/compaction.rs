@@ -10,7 +10,7 @@ use crate::{Halt, Session, State, Turn, context};
 
 pub(crate) async fn compact(turn: &Turn, cause: &str, focus: &str) -> Result<(), Halt> {
     let session = &turn.session;
-    let compactor = session.parts.compactor.as_ref().ok_or_else(|| {
+    let compactor = session.lineup().compactor.clone().ok_or_else(|| {
         Halt::Failed("`parts.compactor` is disabled, so the conversation cannot be shortened".into())
     })?;
     turn.reach(Moment::Compacting).await?;
@@ -19,6 +19,16 @@ pub(crate) async fn compact(turn: &Turn, cause: &str, focus: &str) -> Result<(),
     let items = compactor
         .compact(turn, &CompactRequest { history: &history, focus, room: turn.fill().room() })
         .await?;
+    let is_whole = |item: &Item| match item {
+        Item::User { .. } => true,
+        Item::Step { reply, results } => {
+            results.len() == reply.calls.len() && results.iter().all(Option::is_some)
+        }
+    };
+    if items.is_empty() || !items.iter().all(is_whole) {
+        let why = "the compactor returned nothing, or a call without its result, so the conversation stays as it is";
+        return Err(Halt::Failed(why.into()));
+    }
     turn.reach(Moment::Compacted).await?;
     let fragments = context::render(session, &prompt).await?;
     turn.check()?;

@@ -4,13 +4,13 @@ use hames_protocol::{Actor, Content, ContextAdded, Fragment, Item, Payload, Prom
 
 use crate::journal::entries;
 use crate::parts::{ContextRequest, Parts};
-use crate::{Halt, Session, State, budget};
+use crate::{Halt, Session, State, Toolbox, budget};
 
 const WITHDRAWN: &str = "This context no longer applies.";
 
 /// Logs a changed budget, the prompt if there is none yet, and each fragment that is new or changed.
 pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
-    let parts = &session.parts;
+    let (parts, lineup) = (&session.parts, session.lineup());
     let (prompt, current) = session.read(|state| (state.prompt.clone(), state.fragments.clone()));
     let caps = session.read(|state| Some(budget::caps(session, state)).filter(|caps| *caps != state.budget));
     let mut payloads = Vec::from_iter(caps.map(Payload::from));
@@ -18,18 +18,18 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
     payloads.extend(
         session.read(|state| state.model.is_none()).then(|| session.model().profile().clone().into()),
     );
-    let prompt = prompt.unwrap_or_else(|| {
-        let request = ContextRequest {
-            folder: &parts.folder,
-            project: &parts.project,
-            system: "",
-            values: &Values::new(),
-        };
-        let system: Vec<_> = parts.contexts.iter().filter_map(|context| context.system(&request)).collect();
-        let prompt = Prompt { system: parts.secrets.mask(system.join("\n\n")), tools: parts.tools.listed() };
+    let prompt = if let Some(prompt) = prompt {
+        prompt
+    } else {
+        let (values, mut system) = (&Values::new(), Vec::new());
+        let request = ContextRequest { folder: &parts.folder, project: &parts.project, system: "", values };
+        for context in &lineup.contexts {
+            system.extend(context.system(&request).await);
+        }
+        let prompt = Prompt { system: parts.secrets.mask(system.join("\n\n")), tools: lineup.tools.listed() };
         payloads.push(prompt.clone().into());
         prompt.into()
-    });
+    };
     let mut fragments = render(session, &prompt).await?;
     for Fragment { name, .. } in &current {
         if !fragments.iter().any(|fragment| fragment.name == *name) {
@@ -59,8 +59,9 @@ pub(crate) async fn render(session: &Session, prompt: &Prompt) -> Result<Vec<Fra
     let (parts, values) = (&session.parts, &session.read(|state| state.values.clone()));
     let request =
         ContextRequest { folder: &parts.folder, project: &parts.project, system: &prompt.system, values };
-    let mut fragments = Vec::from_iter(changed_tools(parts, prompt));
-    for context in &parts.contexts {
+    let lineup = session.lineup();
+    let mut fragments = Vec::from_iter(changed_tools(parts, &lineup.tools, prompt));
+    for context in &lineup.contexts {
         let supplied = context.fragments(&request).await.map_err(Halt::Failed)?;
         fragments.extend(
             supplied
@@ -72,13 +73,13 @@ pub(crate) async fn render(session: &Session, prompt: &Prompt) -> Result<Vec<Fra
 }
 
 /// The listed tools never change, so a tool that arrives or leaves later is announced in a message.
-fn changed_tools(parts: &Parts, prompt: &Prompt) -> Option<Fragment> {
+fn changed_tools(parts: &Parts, tools: &Toolbox, prompt: &Prompt) -> Option<Fragment> {
     let gone = prompt
         .tools
         .iter()
-        .filter(|spec| !parts.tools.may_have(&spec.name))
+        .filter(|spec| !tools.may_have(&spec.name))
         .map(|spec| format!("{} is no longer available.", spec.name));
-    let new = parts.tools.listed().into_iter().filter(|spec| !prompt.tools.contains(spec)).map(|spec| {
+    let new = tools.listed().into_iter().filter(|spec| !prompt.tools.contains(spec)).map(|spec| {
         let way = if prompt.tools.iter().any(|spec| spec.name == "tool_call") {
             "through tool_call"
         } else {

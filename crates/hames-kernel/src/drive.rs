@@ -36,6 +36,7 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
         end.lines = session.tell_failure(checkpoints.end().await).await;
     }
     if !stays_open {
+        let _otherwise_the_next_turn_does = session.swap().await;
         let last = |state: &State| {
             entries(Actor::Kernel, repair(state, Cause::Abandoned).into_iter().chain([end.clone().into()]))
         };
@@ -53,7 +54,7 @@ impl Turn {
     }
 
     pub(crate) async fn reach(&self, moment: Moment) -> Result<(), Halt> {
-        for context in &self.session.parts.contexts {
+        for context in &self.session.lineup().contexts {
             self.unless_halted(context.at(moment, self)).await?;
         }
         Ok(())
@@ -65,7 +66,8 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
     if let Some(command) = turn.state().options.run {
         return turn.run_for_the_person(&command).await;
     }
-    turn.unless_halted(session.parts.tools.wait(crate::parts::Wanted::Required))
+    session.swap().await?;
+    turn.unless_halted(session.lineup().tools.wait(crate::parts::Wanted::Required))
         .await?
         .map_err(Halt::Failed)?;
     turn.reach(Moment::Start).await?;
@@ -78,9 +80,15 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
             state.inbox.iter().filter(|input| input.kind != InputKind::Inject).map(|input| input.id).min()
         };
         let before = session.read(waiting);
-        let answer = session.parts.driver.run(&turn).await?;
+        let driver = session.lineup().driver.clone();
+        let answer = tokio::select! {
+            biased;
+            // Any driver can be entered from the top at any step.
+            () = turn.new_driver.notified() => continue,
+            answer = driver.run(&turn) => answer?,
+        };
         let mut objections = Vec::new();
-        for context in &session.parts.contexts {
+        for context in &session.lineup().contexts {
             objections.extend(context.objection(&answer, &turn).await);
         }
         if !objections.is_empty() {

@@ -192,7 +192,7 @@ impl Screener {
         }
         let (turn, mut found) = (&context.turn, Vec::new());
         let granted = turn.session.read(|state| granted(&turn.session.parts, state));
-        for (name, policy) in &turn.session.parts.policies {
+        for (name, policy) in &turn.session.lineup().policies {
             found.push((name.clone(), policy.screen(&plan.request(context.id().1, &granted), turn).await));
         }
         self.0.push((plan.arguments.clone(), plan.effects.clone(), found.clone()));
@@ -207,7 +207,7 @@ pub(crate) async fn guarded<T>(work: impl Future<Output = T>) -> Option<T> {
 
 async fn plan(name: &str, arguments: Value, caller: Actor, context: &CallContext) -> Result<Plan, ToolError> {
     let parts = &context.turn.session.parts;
-    let (name, tool, arguments) = parts.tools.reach(name, arguments).await?;
+    let (name, tool, arguments) = context.tools().reach(name, arguments).await?;
     let mut effects = tool.effects(&arguments, context).await?;
     effects.grants.extend(context.env().needs(&effects));
     let changes_things = effects.external || !effects.writes.is_empty() || !effects.runs.is_empty();

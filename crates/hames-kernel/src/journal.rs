@@ -96,7 +96,7 @@ pub(crate) struct Journal {
     head: Arc<Mutex<Head>>,
     live: broadcast::Sender<Notification>,
     closed: watch::Sender<bool>,
-    observers: Vec<Arc<dyn Observer>>,
+    pub observers: parking_lot::RwLock<Vec<Arc<dyn Observer>>>,
     signer: Option<Arc<dyn Signer>>,
     /// The time of the last event, unless that is a signature.
     unsigned: parking_lot::Mutex<Option<u64>>,
@@ -119,7 +119,7 @@ impl Journal {
             head: Arc::new(Mutex::new(loaded.head)),
             live: broadcast::Sender::new(BACKLOG),
             closed: watch::Sender::new(false),
-            observers,
+            observers: observers.into(),
             signer,
             unsigned: Default::default(),
         })
@@ -176,7 +176,7 @@ impl Journal {
             folded = entries.into_iter().try_for_each(|(_, payload)| state.apply(payload))
         });
         for event in events {
-            self.observers.iter().for_each(|observer| observer.observe(&self.id, &event));
+            self.observers.read().iter().for_each(|observer| observer.observe(&self.id, &event));
             let _ = self.live.send(Notification::Event { session: self.id.clone(), event: Arc::new(event) });
         }
         folded.map_err(failed)

@@ -8,7 +8,7 @@ use crate::journal::{Journal, Loaded, entries, load};
 use crate::parts::{Checkpoints, Epoch, Parts, Signer, Store, StoreError};
 use crate::restore::restore;
 use crate::session::judge;
-use crate::{Cause, Session, SessionError, State, new_session_id, repair};
+use crate::{Cause, Lineup, Session, SessionError, State, new_session_id, repair};
 
 /// A stored session, locked and read. Its state decides which parts it is then opened with.
 pub struct Opening {
@@ -81,7 +81,7 @@ impl Opening {
     }
 
     /// Closes what a crash left open, and makes the session ready for turns.
-    pub async fn open(self, parts: Parts) -> Result<Arc<Session>, StoreError> {
+    pub async fn open(self, parts: Parts, lineup: Lineup) -> Result<Arc<Session>, StoreError> {
         let Self { store, id, epoch, loaded, .. } = self;
         let folder = parts.folder.clone();
         let mut opening = entries(Actor::Kernel, repair(&loaded.state, Cause::Crash));
@@ -110,14 +110,13 @@ impl Opening {
         let certificate = parts.signer.as_ref().map(|signer| (Actor::Kernel, signer.certificate(&id).into()));
         let at = usize::from(loaded.head.seq == 0);
         opening.splice(at..at, certificate);
-        let mut values = parts.kept.clone();
-        values.retain(|key, value| loaded.state.values.get(key).unwrap_or_default() != value);
-        opening.extend((!values.is_empty()).then(|| (Actor::User, StateSet { values }.into())));
-        let journal = Journal::new(id, store, epoch, loaded, parts.observers.clone(), parts.signer.clone());
+        opening.extend(entries(Actor::User, lineup.unkept(&loaded.state)));
+        opening.extend(entries(Actor::Kernel, lineup.unlogged(&loaded.state, &parts.secrets)));
+        let journal = Journal::new(id, store, epoch, loaded, lineup.observers.clone(), parts.signer.clone());
         if let Err(error) = journal.log_with(|_| opening).await {
             journal.close().await;
             return Err(error);
         }
-        Ok(Session::new(journal, parts))
+        Ok(Session::new(journal, parts, lineup))
     }
 }

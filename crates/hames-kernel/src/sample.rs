@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -52,9 +53,15 @@ pub(crate) async fn run(
         budget::remind(turn).await?;
     }
     let (role, mut retries) = (aside.as_ref().map(|aside| aside.role.as_str()), 0);
+    let mut chosen = None;
+    turn.acts.store(0, Relaxed);
     loop {
         turn.check()?;
-        let (model, successor) = turn.route(role);
+        let (routed, successor) = turn.route(role);
+        if role.is_none() && retries == 0 {
+            chosen = turn.unless_halted(routed.choose(turn)).await?;
+        }
+        let model = chosen.clone().unwrap_or_else(|| routed.clone());
         let mut attempt = begin(turn, &*model, &settings, &aside).await?;
         let mut error = match turn.unless_halted(attempt.send(session, &*model)).await {
             Ok(Ok((reply, usage))) => {
@@ -80,7 +87,7 @@ pub(crate) async fn run(
             ModelErrorKind::Passing | ModelErrorKind::Unreachable | ModelErrorKind::Fatal
         );
         if let Some(next) = successor.filter(|_| wait.is_none() && is_down && !settings.compact) {
-            turn.give_up_on(&model);
+            turn.give_up_on(&routed);
             error.message += &format!("; going on with {}", next.profile().model);
             (wait, retries) = (Some(Duration::ZERO), 0);
         }

@@ -13,7 +13,10 @@ use crate::drive::ended;
 use crate::inbox::input;
 use crate::journal::{Journal, entries};
 use crate::parts::{Model, Models, Parts, StoreError};
-use crate::{Cause, Halt, State, Submission, Subscription, Turn, compaction, picture, repair};
+use crate::{Cause, Halt, Lineup, State, Submission, Subscription, Turn, compaction, picture, repair};
+
+/// Beyond these, a part that tells of everything would only fill the log.
+const MAX_NOTICES: usize = 1_000;
 
 /// A random id.
 pub fn new_session_id() -> SessionId {
@@ -50,6 +53,10 @@ impl Running {
 pub struct Session {
     pub(crate) journal: Arc<Journal>,
     pub(crate) parts: Parts,
+    pub(crate) lineup: RwLock<Arc<Lineup>>,
+    /// The lineup that takes over at the next step.
+    pub(crate) staged: Mutex<Option<Arc<Lineup>>>,
+    pub(crate) changing: tokio::sync::Mutex<()>,
     /// The turn started last. Locked while one starts, so that two never run at once.
     pub(crate) current: tokio::sync::Mutex<Option<Running>>,
     /// The pictures of the last request, which the next will carry again.
@@ -64,11 +71,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub(crate) fn new(journal: Arc<Journal>, parts: Parts) -> Arc<Self> {
+    pub(crate) fn new(journal: Arc<Journal>, parts: Parts, lineup: Lineup) -> Arc<Self> {
         Arc::new(Self {
             journal,
             models: RwLock::new(parts.models.clone()),
             parts,
+            lineup: Arc::new(lineup).into(),
+            staged: Default::default(),
+            changing: Default::default(),
             current: Default::default(),
             images: Default::default(),
             reached: Default::default(),
@@ -155,7 +165,11 @@ impl Session {
     /// Tells the person something, once.
     pub(crate) async fn notify(&self, text: String) {
         let text = self.parts.secrets.mask(text);
-        if self.notified.lock().insert(text.clone()) {
+        let is_new = {
+            let mut notified = self.notified.lock();
+            notified.len() < MAX_NOTICES && notified.insert(text.clone())
+        };
+        if is_new {
             // If the log fails, so does the next append, which reports it.
             let _ = self.journal.log(Actor::Kernel, NoticeRaised { text }).await;
         }
@@ -209,7 +223,7 @@ impl Session {
             answer.lasting = Lasting::Once;
         }
         if answer.lasting == Lasting::Project {
-            parts
+            self.lineup()
                 .policies
                 .iter()
                 .try_for_each(|(_, policy)| policy.remember(&asked.rules))
@@ -263,7 +277,7 @@ impl Session {
                 .await;
         }
         self.journal.close().await;
-        for observer in &self.parts.observers {
+        for observer in &self.lineup().observers {
             observer.flush().await;
         }
         jobs

@@ -28,6 +28,8 @@ pub struct State {
     pub labels: BTreeMap<String, String>,
     /// The model in use.
     pub model: Option<ModelProfile>,
+    /// The parts in use, by id.
+    pub composition: BTreeMap<String, PartRecord>,
     /// The system prompt and tools, once they are fixed.
     pub prompt: Option<Arc<Prompt>>,
     /// The conversation.
@@ -139,6 +141,10 @@ impl State {
                 self.cache_key = created.parent.map_or(created.id.to_string(), |parent| parent.cache_key);
             }
             Payload::Budget(budget) => self.budget = budget,
+            Payload::PartsChanged(changed) => {
+                self.composition.retain(|id, _| !changed.removed.contains(id));
+                self.composition.extend(changed.rows);
+            }
             Payload::TurnJudged(_)
             | Payload::NoticeRaised(_)
             | Payload::NetworkAccessed(_)

@@ -37,7 +37,7 @@ impl Session {
         let approvals = parked.filter_map(|open| {
             let written = serde_json::from_str(&open.call.arguments).unwrap_or_default();
             let arguments =
-                self.parts.tools.resolve(&open.call.name, written).map(|(.., arguments)| arguments);
+                self.lineup().tools.resolve(&open.call.name, written).map(|(.., arguments)| arguments);
             Some(Approval {
                 session: self.id().clone(),
                 asked: open.asked.clone()?,

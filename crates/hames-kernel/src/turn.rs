@@ -3,12 +3,13 @@
 //! Requests and calls run in tasks that the kernel tracks. A driver that drops a future, hangs or
 //! panics therefore cannot leave an effect unlogged, and cannot outlast a cap.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use hames_protocol::*;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -17,6 +18,9 @@ use crate::inbox::input;
 use crate::journal::entries;
 use crate::parts::{Checkpoints, Model, ModelError, StoreError};
 use crate::{Cause, Fill, Session, State, TurnState, compaction, gate, repair, sample};
+
+/// The cap on steps never stops a driver that makes no request.
+const MAX_ACTS: u64 = 10_000;
 
 /// Why a turn cannot go on.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -50,7 +54,11 @@ pub struct Turn {
     reason: Arc<OnceLock<Halt>>,
     pub(crate) tasks: TaskTracker,
     /// Held by whatever reads the conversation in order to extend it.
-    floor: Arc<Mutex<()>>,
+    pub(crate) floor: Arc<Mutex<()>>,
+    /// Told when another driver takes over.
+    pub(crate) new_driver: Arc<Notify>,
+    /// How often the handle was used since the last request.
+    pub(crate) acts: Arc<AtomicU64>,
     given_up: Arc<parking_lot::Mutex<Vec<Arc<dyn Model>>>>,
     /// The last call at the time when the checks last passed.
     verified: Arc<parking_lot::Mutex<Option<CallId>>>,
@@ -66,6 +74,8 @@ impl Turn {
             reason: Default::default(),
             tasks: Default::default(),
             floor: Default::default(),
+            new_driver: Default::default(),
+            acts: Default::default(),
             given_up: Default::default(),
             verified: Default::default(),
             clock: Arc::new(Instant::now().into()),
@@ -94,7 +104,7 @@ impl Turn {
 
     /// Whether the conversation can be compacted.
     pub fn can_compact(&self) -> bool {
-        self.session.parts.compactor.is_some()
+        self.session.lineup().compactor.is_some()
     }
 
     /// Whether the model that does the work takes requests with [`RequestSettings::compact`].
@@ -104,6 +114,7 @@ impl Turn {
 
     /// Tells the model something, and asks for its reply.
     pub async fn add_note(&self, name: &str, text: &str) -> Result<(), Halt> {
+        self.act().await?;
         let fragment = Fragment::new(name, self.session.parts.secrets.mask(text));
         self.log(Actor::Driver, ContextAdded { fragment, wakes: true }).await
     }
@@ -131,13 +142,24 @@ impl Turn {
         self.session.read(|state| state.values.get(key).cloned())
     }
 
+    /// The kept values whose keys start with `prefix`, by the rest of their keys.
+    pub fn values_under(&self, prefix: &str) -> Values {
+        self.session.read(|state| {
+            let from = state.values.range(prefix.to_owned()..);
+            from.map_while(|(key, value)| Some((key.strip_prefix(prefix)?.to_owned(), value.clone())))
+                .collect()
+        })
+    }
+
     /// Keeps a value in the log.
     pub async fn set_value(&self, key: &str, value: Value) -> Result<(), Halt> {
+        self.act().await?;
         self.log(Actor::Driver, StateSet { values: [(key.into(), value)].into() }).await
     }
 
     /// Sends the conversation to the model. Calls that the driver has not run are closed first.
     pub async fn sample(&self, settings: RequestSettings) -> Result<Reply, Halt> {
+        self.refit().await?;
         self.tracked(|turn| async move {
             let _floor = turn.floor.lock().await;
             turn.close_open_calls().await?;
@@ -172,6 +194,7 @@ impl Turn {
 
     /// Waits, at no cost, for background work that the turn should see the end of. Says whether it brought input.
     pub async fn await_background(&self) -> Result<bool, Halt> {
+        self.act().await?;
         let (mut state, mut awaited) =
             (self.session.journal.state.subscribe(), self.session.awaited.subscribe());
         let has_input = |state: &State| state.inbox.iter().any(|input| input.kind != InputKind::Inject);
@@ -265,6 +288,7 @@ impl Turn {
 
     /// Has the compactor shorten the conversation, and renders the fragments afresh.
     pub async fn compact(&self, cause: &str, focus: &str) -> Result<(), Halt> {
+        self.act().await?;
         let _floor = self.floor.lock().await;
         self.close_open_calls().await?;
         compaction::compact(self, cause, focus).await
@@ -314,7 +338,7 @@ impl Turn {
     async fn take(&self, most: usize, wanted: impl Fn(InputKind) -> bool) -> Result<bool, Halt> {
         // Taken during a request, an input would stand before a reply that never saw it.
         let _floor = self.floor.lock().await;
-        self.check()?;
+        self.act().await?;
         let wanted = |state: &State| {
             state.inbox.iter().filter(|input| wanted(input.kind)).take(most).cloned().collect::<Vec<_>>()
         };
@@ -347,7 +371,7 @@ impl Turn {
         let is_persons = input.kind != InputKind::Inject
             && input.content.iter().any(|piece| !matches!(piece, Content::Fragment(_)));
         let mut all = Vec::new();
-        for context in self.session.parts.contexts.iter().filter(|_| is_persons) {
+        for context in self.session.lineup().contexts.iter().filter(|_| is_persons) {
             all.extend(
                 context
                     .with_input(&input.content, self)
@@ -363,7 +387,7 @@ impl Turn {
         Content::Fragment(Fragment { name, text: self.session.parts.secrets.mask(text) })
     }
 
-    async fn close_open_calls(&self) -> Result<(), Halt> {
+    pub(crate) async fn close_open_calls(&self) -> Result<(), Halt> {
         let closing = |state: &State| {
             let calls = repair(state, Cause::Abandoned)
                 .into_iter()
@@ -378,13 +402,22 @@ impl Turn {
         Ok(self.session.journal.log(actor, payload).await?)
     }
 
-    async fn tracked<T: Send + 'static, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T, Halt>
+    async fn act(&self) -> Result<(), Halt> {
+        // A driver that ignores errors must still give way to the task that ends it.
+        tokio::task::coop::consume_budget().await;
+        if self.acts.fetch_add(1, Relaxed) >= MAX_ACTS {
+            self.halt(Halt::Limit(format!(
+                "stopped, as the driver acted {MAX_ACTS} times without one request to the model; mend its loop, or use another driver"
+            )));
+        }
+        self.check()
+    }
+
+    pub(crate) async fn tracked<T: Send + 'static, F>(&self, work: impl FnOnce(Self) -> F) -> Result<T, Halt>
     where
         F: Future<Output = Result<T, Halt>> + Send + 'static,
     {
-        // A driver that ignores errors must still give way to the task that ends it.
-        tokio::task::coop::consume_budget().await;
-        self.check()?;
+        self.act().await?;
         let result = self
             .tasks
             .spawn(work(self.clone()))

@@ -254,6 +254,9 @@ pub struct Effects {
     /// What it asks a person. It runs once they have answered.
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<String>,
+    /// Why a person must approve it, whatever the mode and the rules.
+    #[serde(skip_serializing_if = "is_default")]
+    pub confirm: Option<String>,
     /// It acts beyond the session's environment.
     #[serde(skip_serializing_if = "is_default")]
     pub external: bool,

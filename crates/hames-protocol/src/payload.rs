@@ -69,6 +69,7 @@ payloads! {
     "session.moved" => SessionMoved,
     "model.set" => ModelProfile,
     "budget.set" => Budget,
+    "parts.changed" => PartsChanged,
     "prompt.set" => Prompt,
     "context.added" => ContextAdded,
     "input.added" => Input,
@@ -142,6 +143,43 @@ pub struct Parent {
 pub struct SessionMoved {
     /// The new folder.
     pub folder: PathBuf,
+}
+
+/// The session runs on other parts from now on. The first such event has them all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PartsChanged {
+    /// The rows that are new or different, by id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rows: BTreeMap<String, PartRecord>,
+    /// The ids of those that are no longer in use.
+    #[serde(skip_serializing_if = "is_default")]
+    pub removed: Vec<String>,
+}
+
+impl PartsChanged {
+    /// One for each row, for people.
+    pub fn lines(&self) -> Vec<String> {
+        let rows = self.rows.iter().map(|(id, row)| format!("{id} uses {}", row.implementation));
+        rows.chain(self.removed.iter().map(|id| format!("{id} is left out"))).collect()
+    }
+}
+
+/// One part in use.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PartRecord {
+    /// Its implementation.
+    #[serde(rename = "use")]
+    pub implementation: String,
+    /// The implementations that it wraps, the outermost first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub wraps: Vec<String>,
+    /// Covers the packages that it has something of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hash: Option<Hash>,
+    /// The settings that a layer has set. What may hold a credential is null.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Values,
 }
 
 /// What every request of the session begins with.

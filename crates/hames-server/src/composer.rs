@@ -4,15 +4,23 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use hames_kernel::State;
 use hames_kernel::parts::{Checkpoints, Parts, Signer};
-use hames_protocol::methods::{Configuration, Mode, ModelListing, ProviderListing, Setup, Untrusted};
+use hames_kernel::{Lineup, State};
+use hames_protocol::methods::{
+    Configuration, Mode, ModelListing, PartRow, ProviderListing, Setup, Untrusted,
+};
 use hames_protocol::{Hash, SessionId, Values};
+
+/// An open session's setup, which `session/configure` adds to.
+pub type SharedSetup = Arc<parking_lot::Mutex<Setup>>;
 
 /// Resolves a client's configuration. An error says what to change.
 pub trait Composer: Send + Sync {
-    /// A session's parts. `logged` is the state of a resumed one.
-    fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String>;
+    /// A session's parts. `logged` is the state of a resumed one. A later change of parts goes by `setup` as it is then.
+    fn compose(&self, setup: &SharedSetup, logged: Option<&State>) -> Result<Composed, String>;
+
+    /// The rows that a setup comes to.
+    fn rows(&self, setup: &Setup) -> Result<Vec<PartRow>, String>;
 
     /// What an undo needs, for a session that is not open.
     #[allow(clippy::type_complexity, reason = "a pair of parts")]
@@ -48,8 +56,10 @@ pub trait Composer: Send + Sync {
 
 /// A session's parts.
 pub struct Composed {
-    /// The parts.
+    /// Those that stay.
     pub parts: Parts,
+    /// Those that may change.
+    pub lineup: Lineup,
     /// The mode that they go by.
     pub modes: Box<dyn Modes>,
     /// What the person should know about them.

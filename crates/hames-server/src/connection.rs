@@ -108,7 +108,12 @@ impl Caller {
             FileSearchParams p => server.search_files(p).await,
             StopJobParams p => server.live(&p.session).await?.session.parts().env.kill(p.job).await.map_err(invalid),
             CommandsParams p => Ok(crate::turns::commands(&server.live(&p.session).await?.session)),
-            LoadedParams p => Ok(join_all(server.live(&p.session).await?.session.parts().contexts.iter().map(|context| context.loaded())).await.concat()),
+            LoadedParams p => Ok(join_all(server.live(&p.session).await?.session.lineup().contexts.iter().map(|context| context.loaded())).await.concat()),
+            PartsParams p => match p.session {
+                Some(session) => Ok(server.live(&session).await?.session.next_lineup().rows.clone()),
+                None => composer.rows(&server.complete(p.setup)).map_err(invalid),
+            },
+            ChangePartsParams p => server.live(&p.session).await?.session.change_parts(p.change).await.map_err(session_error),
             UntrustedParams p => composer.untrusted(&server.complete(p.setup)).map_err(invalid),
             TrustParams p => composer.trust(&server.complete(p.setup), &p.hashes).map_err(invalid),
             ModelsParams p => composer.models(&server.complete(p.setup), &p.words).map_err(invalid),

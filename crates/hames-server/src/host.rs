@@ -2,16 +2,14 @@
 
 use std::path::Path;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use hames_kernel::parts::{Context, ContextRequest, Editor, Tool, ToolError};
-use hames_kernel::{CallContext, Exposure};
+use hames_kernel::{Assembler, CallContext, Declared, Exposure, Lineup, State};
 use hames_protocol::methods::*;
 use hames_protocol::{CallStatus, Content, Effects, Fragment, SessionId, ToolSpec};
-use jsonschema::Validator;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -27,32 +25,20 @@ const EDITOR_WAIT: Duration = Duration::from_secs(10);
 /// One session's host.
 pub struct Host {
     name: String,
-    tools: Vec<HostTool>,
+    tools: Vec<(Declared, HostEffects)>,
     wait: Duration,
     fragments: Mutex<Vec<Fragment>>,
     editor: Option<Weak<Peer>>,
     peers: Arc<Peers>,
 }
 
-fn check(tool: &HostTool) -> Result<(), String> {
-    let (name, is_plain) = (&tool.name, |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
-        return Err(format!(
-            "{name:?} cannot name a tool: providers take up to 64 letters, digits, '_' and '-'"
-        ));
-    }
-    if tool.parameters["type"] != "object" {
-        return Err(format!(
-            r#"the parameters of the tool {name} must be a JSON Schema with "type": "object""#
-        ));
-    }
-    compile(tool).map(drop)
-}
-
-fn compile(tool: &HostTool) -> Result<Validator, String> {
-    jsonschema::validator_for(&tool.parameters).map_err(|error| {
-        format!("the parameters of the tool {} are not a valid JSON Schema: {error}", tool.name)
-    })
+fn declare(
+    HostTool { name, description, parameters, effects }: &HostTool,
+) -> Result<(Declared, HostEffects), String> {
+    let spec =
+        ToolSpec { name: name.clone(), description: description.clone(), parameters: parameters.clone() };
+    let declared = Declared::new(spec)?;
+    declared.compile().map(|_| (declared, *effects))
 }
 
 impl Host {
@@ -60,12 +46,11 @@ impl Host {
         if setup.tools.len() > MAX_TOOLS {
             return Err(format!("a session takes at most {MAX_TOOLS} tools"));
         }
-        setup.tools.iter().try_for_each(check)?;
         let wait =
             Some(setup.tool_wait.unwrap_or(DEFAULT_WAIT)).filter(|seconds| (0.0..=1e7).contains(seconds));
         let host = Self {
             name: setup.host.clone(),
-            tools: setup.tools.clone(),
+            tools: setup.tools.iter().map(declare).collect::<Result<_, _>>()?,
             wait: Duration::from_secs_f64(wait.ok_or("`tool_wait` is from 0 to 10,000,000 seconds")?),
             fragments: Mutex::default(),
             editor: setup.buffers.then(|| Arc::downgrade(opener)),
@@ -89,14 +74,19 @@ impl Host {
     }
 
     /// Adds the host's parts to the configured ones.
-    pub fn join(self: &Arc<Self>, mut composed: Composed) -> Result<Composed, String> {
+    pub fn join(self: &Arc<Self>, composed: Composed) -> Result<Composed, String> {
+        let Composed { mut parts, lineup, .. } = composed;
+        parts.editor = self.editor.is_some().then(|| self.clone() as Arc<dyn Editor>);
+        Ok(Composed { parts, lineup: self.join_lineup(lineup)?, ..composed })
+    }
+
+    fn join_lineup(self: &Arc<Self>, mut lineup: Lineup) -> Result<Lineup, String> {
         for index in 0..self.tools.len() {
-            let tool = Remote { host: self.clone(), index, validator: OnceLock::new() };
-            composed.parts.tools.add(Arc::new(tool), Exposure::Direct)?;
+            let tool = Remote { host: self.clone(), index };
+            lineup.tools.add(Arc::new(tool), Exposure::Direct)?;
         }
-        composed.parts.contexts.push(self.clone());
-        composed.parts.editor = self.editor.is_some().then(|| self.clone() as Arc<dyn Editor>);
-        Ok(composed)
+        lineup.contexts.push(self.clone());
+        Ok(Lineup { assembler: Arc::new(Joining(self.clone(), lineup.assembler)), ..lineup })
     }
 
     /// Waits for a connection that offers the tool.
@@ -141,6 +131,15 @@ impl Host {
     }
 }
 
+/// Keeps the host's parts through a change of the others.
+struct Joining(Arc<Host>, Arc<dyn Assembler>);
+
+impl Assembler for Joining {
+    fn assemble(&self, state: &State, change: &PartsChange) -> Result<Lineup, String> {
+        self.0.join_lineup(self.1.assemble(state, change)?)
+    }
+}
+
 fn not_started(why: &str) -> ToolError {
     let message = format!("TOOL_NOT_STARTED: {why} The call never began and had no effect.");
     ToolError { status: CallStatus::NotStarted, message }
@@ -172,60 +171,34 @@ impl Editor for Host {
 struct Remote {
     host: Arc<Host>,
     index: usize,
-    /// Compiled again at the first call, so that tools which are never called hold no memory.
-    validator: OnceLock<Result<Validator, String>>,
 }
 
 #[async_trait]
 impl Tool for Remote {
     fn spec(&self) -> ToolSpec {
-        let HostTool { name, description, parameters, .. } = self.host.tools[self.index].clone();
-        ToolSpec { name, description, parameters }
+        self.host.tools[self.index].0.spec.clone()
     }
 
     /// The wait for a connection is here, as until this returns the call has not started.
     async fn effects(&self, arguments: &Value, call: &CallContext) -> Result<Effects, ToolError> {
-        let tool = &self.host.tools[self.index];
-        let problems = self
-            .validator
-            .get_or_init(|| compile(tool))
-            .as_ref()
-            .map_err(ToolError::new)?
-            .iter_errors(arguments);
-        let problems: Vec<_> = problems
-            .take(5)
-            .map(|error| format!("at ${}, {}", error.instance_path(), error.masked()))
-            .collect();
-        if !problems.is_empty() {
-            return Err(ToolError::new(format!(
-                "Wrong arguments: {}. The call did not run; call {} again.",
-                problems.join("; "),
-                tool.name
-            )));
-        }
+        let (tool, effects) = &self.host.tools[self.index];
+        tool.check(arguments)?;
         if !call.is_waiting() {
-            self.host.offering(&tool.name, call.id().0).await?;
+            self.host.offering(&tool.spec.name, call.id().0).await?;
         }
-        let external = tool.effects == HostEffects::External;
+        let external = *effects == HostEffects::External;
         Ok(Effects { external, replayable: !external, ..Effects::default() })
     }
 
     async fn run(&self, arguments: &Value, call: &CallContext) -> Result<Vec<Content>, ToolError> {
-        let (tool, (session, id)) = (&self.host.tools[self.index], call.id());
-        let ask = Ask::Tool(ToolCall {
-            session: session.clone(),
-            call: id,
-            key: format!("{session}:{id}"),
-            tool: tool.name.clone(),
-            arguments: arguments.clone(),
-            labels: call.labels(),
-        });
+        let ((tool, effects), (session, _)) = (&self.host.tools[self.index], call.id());
+        let ask = Ask::Tool(call.describe(&tool.spec.name, arguments));
         let (mut cancelled, mut vanished) = (pin!(call.cancelled()), 0);
         let answer = loop {
             let peer = tokio::select! {
                 biased;
                 () = &mut cancelled => return Err(not_started("The turn was stopped.")),
-                peer = self.host.offering(&tool.name, session) => peer?,
+                peer = self.host.offering(&tool.spec.name, session) => peer?,
             };
             let Some(mut asked) = peer.ask(ask.clone()).await else { continue };
             let answer = tokio::select! {
@@ -238,7 +211,7 @@ impl Tool for Remote {
             match answer {
                 Some(answer) => break answer,
                 // Only once more: it may be this call that brings the host down.
-                None if tool.effects == HostEffects::ReadOnly && vanished == 0 => vanished += 1,
+                None if *effects == HostEffects::ReadOnly && vanished == 0 => vanished += 1,
                 None => {
                     return Err(unknown(
                         "The application that has this tool went away while it ran the call.",
@@ -248,22 +221,6 @@ impl Tool for Remote {
         };
         let status = if call.is_cancelled() { CallStatus::Cancelled } else { CallStatus::Error };
         let result = answer.map_err(|error| ToolError { status, message: error.message })?;
-        let unreadable = |error: &dyn std::fmt::Display| {
-            unknown(format!("The tool ran, but its result cannot be read: {error}."))
-        };
-        let result: Option<ToolResult> =
-            serde_json::from_value(result).map_err(|error| unreadable(&error))?;
-        let mut content = Vec::new();
-        for piece in result.unwrap_or_default().content {
-            content.push(match piece {
-                InputContent::Text { text } => Content::Text { text },
-                InputContent::Image { name, base64 } => {
-                    let bytes = BASE64_STANDARD.decode(base64).map_err(|error| unreadable(&error))?;
-                    call.image(&name, bytes).await.map_err(|error| unreadable(&error))?
-                }
-                InputContent::Command { .. } => return Err(unreadable(&"a result holds text and images")),
-            });
-        }
-        Ok(content)
+        call.read_result(result).await
     }
 }

@@ -16,6 +16,6 @@ pub mod transport;
 mod turns;
 mod work;
 
-pub use composer::{Composed, Composer, Modes};
+pub use composer::{Composed, Composer, Modes, SharedSetup};
 pub use connection::Connection;
 pub use server::{Server, ServerOptions};

@@ -90,6 +90,7 @@ impl Server {
         setup.mcp_servers = own.mcp_servers.clone().into_iter().chain(setup.mcp_servers).collect();
         (setup.trust_project, setup.bare) =
             (setup.trust_project || own.trust_project, setup.bare || own.bare);
+        setup.profile = setup.profile.or(own.profile.clone());
         if setup.entry.is_empty() {
             setup.entry = own.entry.clone();
         }

@@ -16,7 +16,7 @@ use crate::errors::{busy, invalid, session_error, store_error};
 use crate::host::Host;
 use crate::peer::Peer;
 use crate::server::{KEY_SETTING, KEY_VARIABLE, SETUP_SOURCE};
-use crate::{Composed, Modes, Server};
+use crate::{Composed, Modes, Server, SharedSetup};
 
 const MAX_SESSIONS: usize = 100_000;
 /// An unloaded session's setup holds keys, so it is not kept for ever.
@@ -31,7 +31,7 @@ pub struct Slot {
     /// It was created as bound, so it is not kept if nothing happens in it.
     is_provisional: bool,
     /// Locked while the session is loaded, unloaded or closed. `None` once it is closed.
-    setup: tokio::sync::Mutex<Option<Setup>>,
+    setup: tokio::sync::Mutex<Option<SharedSetup>>,
     live: Mutex<Option<Arc<Live>>>,
     used: Mutex<Instant>,
 }
@@ -115,8 +115,7 @@ impl Server {
         if let Some(live) = slot.live.lock().clone() {
             return Ok(live);
         }
-        let mut setup = setup.clone().ok_or_else(|| not_open(id))?;
-        Ok(self.load(&slot, id, &mut setup, false).await?.0)
+        Ok(self.load(&slot, id, setup.as_ref().ok_or_else(|| not_open(id))?, false).await?.0)
     }
 
     pub(crate) fn admit_work(&self) -> Result<(), RpcError> {
@@ -148,7 +147,7 @@ impl Server {
     pub(crate) async fn create(&self, setup: Setup, peer: &Arc<Peer>) -> Result<OpenResponse, RpcError> {
         self.admit_work()?;
         let setup = self.complete(setup);
-        let slot = self.new_slot(&setup, peer, true)?;
+        let (slot, setup) = (self.new_slot(&setup, peer, true)?, SharedSetup::new(setup.into()));
         // First, so that a wrong setting leaves no empty session behind.
         let composed = self
             .composer
@@ -168,7 +167,7 @@ impl Server {
         params: ResumeParams,
         peer: &Arc<Peer>,
     ) -> Result<OpenResponse, RpcError> {
-        let (id, mut setup) = (params.session, self.complete(params.setup));
+        let (id, setup) = (params.session, self.complete(params.setup));
         let new = self.new_slot(&setup, peer, false)?;
         let mut own = new.setup.lock().await;
         loop {
@@ -182,7 +181,7 @@ impl Server {
                 *slot.used.lock() = Instant::now();
                 let shared = slot.is_owned_by_another(peer, setup.bound);
                 let mut joined = live.describe(live.session.approvals().await.0);
-                joined.notices.extend(other.as_ref().and_then(|kept| unapplied(kept, &setup)));
+                joined.notices.extend(other.as_ref().and_then(|kept| unapplied(&kept.lock(), &setup)));
                 return Ok(OpenResponse { shared, ..joined });
             }
             // It is not loaded, so this setup takes the place of the one that it had.
@@ -190,7 +189,8 @@ impl Server {
                 self.slots.lock().remove(&id);
             }
         }
-        let loaded = self.load(&new, &id, &mut setup, params.relocate).await;
+        let setup = SharedSetup::new(setup.into());
+        let loaded = self.load(&new, &id, &setup, params.relocate).await;
         match loaded {
             Ok(_) => *own = Some(setup),
             Err(_) => drop(self.slots.lock().remove(&id)),
@@ -202,16 +202,16 @@ impl Server {
         &self,
         slot: &Slot,
         id: &SessionId,
-        setup: &mut Setup,
+        setup: &SharedSetup,
         relocate: bool,
     ) -> Result<(Arc<Live>, OpenResponse), RpcError> {
         self.admit_work()?;
         let mut opening = Opening::resume(self.store.clone(), id.clone()).await.map_err(store_error)?;
         let own = opening.state().folder.clone();
         if !relocate && own.is_dir() {
-            setup.folder = own;
+            setup.lock().folder = own;
         } else if !relocate && opening.seq() > 0 {
-            let (own, other) = (own.display(), setup.folder.display());
+            let (own, other) = (own.display(), setup.lock().folder.display().to_string());
             opening.notices.push(format!(
                 "the session's folder {own} is gone, so it goes on in {other}; -C chooses another"
             ));
@@ -235,10 +235,10 @@ impl Server {
         mut opening: Opening,
         composed: Composed,
     ) -> Result<(Arc<Live>, OpenResponse), RpcError> {
-        let Composed { parts, modes, mut notices, expiry } = composed;
+        let Composed { parts, lineup, modes, mut notices, expiry } = composed;
         notices.append(&mut opening.notices);
         let (seq, open_calls) = (opening.seq(), opening.state().open_calls());
-        let session = opening.open(parts).await.map_err(store_error)?;
+        let session = opening.open(parts, lineup).await.map_err(store_error)?;
         if let Some(expiry) = expiry {
             notices.extend(self.expire(expiry).await);
         }
@@ -303,8 +303,9 @@ impl Server {
     pub(crate) async fn configure(&self, params: ConfigureParams) -> Result<(), RpcError> {
         let ConfigureParams { session: id, model, effort, mode } = params;
         let (live, slot) = (self.live(&id).await?, self.slot(&id)?);
-        let (session, mut kept) = (&live.session, slot.setup.lock().await);
-        let mut setup = kept.clone().ok_or_else(|| not_open(&id))?;
+        let (session, kept) = (&live.session, slot.setup.lock().await);
+        let kept = kept.as_ref().ok_or_else(|| not_open(&id))?;
+        let mut setup = kept.lock().clone();
         if let Some(mode) = mode.filter(|mode| !live.modes.usable().contains(mode)) {
             let usable = json!(live.modes.usable());
             return Err(invalid(format!(
@@ -319,13 +320,14 @@ impl Server {
         }
         let mut values = Default::default();
         if model.is_some() || effort.is_some() {
-            let parts =
-                session.read(|state| self.composer.compose(&setup, Some(state))).map_err(invalid)?.parts;
-            session.set_models(parts.models);
-            values = parts.kept;
+            let tried = SharedSetup::new(setup.clone().into());
+            let composed =
+                session.read(|state| self.composer.compose(&tried, Some(state))).map_err(invalid)?;
+            session.set_models(composed.parts.models);
+            values = composed.lineup.kept;
         }
         values.extend(live.modes.set(mode.unwrap_or(live.modes.get())));
-        *kept = Some(setup);
+        *kept.lock() = setup;
         session.keep(values).await.map_err(session_error)
     }
 

@@ -86,7 +86,7 @@ impl Caller {
 /// Of two with one name, the later.
 pub fn commands(session: &Session) -> Vec<CommandListing> {
     let (mut all, mut names) = (
-        Vec::from_iter(session.parts().contexts.iter().flat_map(|context| context.commands())),
+        Vec::from_iter(session.lineup().contexts.iter().flat_map(|context| context.commands())),
         std::collections::HashSet::new(),
     );
     all.reverse();
@@ -97,7 +97,7 @@ pub fn commands(session: &Session) -> Vec<CommandListing> {
 
 async fn expand(session: &Session, name: &str, arguments: &str) -> Result<String, String> {
     // Later parts, such as the user's own commands, take a built-in's name over.
-    for context in session.parts().contexts.iter().rev() {
+    for context in session.lineup().contexts.iter().rev() {
         if let Some(text) = context.expand(name, arguments.trim()).await {
             return text;
         }

@@ -10,6 +10,7 @@ mod index;
 mod jsonl;
 mod memory;
 mod reader;
+pub mod scan;
 mod summary;
 mod writer;
 

@@ -1,6 +1,5 @@
 //! A store that lasts as long as its process.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +10,7 @@ use hames_protocol::{Event, Hash, HistoryCompacted, Kind, SessionId};
 use parking_lot::Mutex;
 
 use crate::accounts::Account;
-use crate::summary;
+use crate::scan;
 
 const PAGE_EVENTS: usize = 1_000;
 
@@ -38,20 +37,6 @@ impl MemoryStore {
         work: impl FnOnce(&mut Log) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         work(self.logs.lock().get_mut(session).ok_or_else(|| StoreError::NotFound(session.to_string()))?)
-    }
-
-    /// Summarises every session, showing `visit` each searchable text.
-    fn scan(&self, mut visit: impl FnMut(&SessionId, u64, String)) -> Vec<SessionSummary> {
-        let summarise = |(session, log): (&SessionId, &Log)| {
-            let (mut summary, mut parked) = (summary::empty(session), summary::Parked::new());
-            for event in &log.events {
-                summary::absorb(&mut summary, &mut parked, event)
-                    .into_iter()
-                    .for_each(|text| visit(session, event.seq, text));
-            }
-            SessionSummary { activity: summary::activity(&parked), ..summary }
-        };
-        self.logs.lock().iter().map(summarise).collect()
     }
 }
 
@@ -155,26 +140,10 @@ impl Store for MemoryStore {
     }
 
     async fn list(&self, filter: ListParams) -> Result<Vec<SessionSummary>, StoreError> {
-        let mut summaries = self.scan(|_, _, _| {});
-        summaries.sort_by_key(|summary| Reverse(summary.updated));
-        Ok(summary::page(&filter, summaries.into_iter()))
+        scan::list(self, filter).await
     }
 
     async fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, StoreError> {
-        let (words, mut hits) = (query.trim().to_lowercase(), Vec::new());
-        self.scan(|session, seq, text| {
-            let lower = text.to_lowercase();
-            if hits.len() < limit as usize
-                && !words.is_empty()
-                && words.split_whitespace().all(|word| lower.contains(word))
-            {
-                hits.push(SearchHit {
-                    session: session.clone(),
-                    seq,
-                    excerpt: summary::excerpt(&text, query),
-                });
-            }
-        });
-        Ok(hits)
+        scan::search(self, query, limit).await
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Their errors are written for a weak model: each says what a second try needs.
 
+mod agent;
 mod apply_patch;
 mod ask_user;
 mod discovery;
@@ -9,9 +10,11 @@ mod edit;
 mod history;
 mod job;
 mod lsp;
+mod parts;
 mod paths;
 mod read;
 mod saving;
+mod script;
 mod search;
 mod seen;
 mod shell;
@@ -20,6 +23,7 @@ mod todo;
 pub mod web;
 mod write;
 
+pub use agent::Delegate;
 pub use apply_patch::ApplyPatch;
 pub use ask_user::AskUser;
 pub use discovery::{ToolCall, ToolSearch};
@@ -29,7 +33,9 @@ use hames_protocol::Content;
 pub use history::History;
 pub use job::JobControl;
 pub use lsp::{LanguageServers, Launch};
+pub use parts::OwnParts;
 pub use read::Read;
+pub use script::{Script, ScriptSettings};
 pub use search::{Glob, Grep};
 pub use shell::Shell;
 pub use todo::Todo;

@@ -22,7 +22,7 @@ const WANTS_TERMINAL: &[&str] = &["/dev/tty", "not a tty", "terminal", "editor",
 const WANTS_INPUT: &[&str] = &["cat", "read", "bash", "sh", "python", "python3", "node", "irb", "sqlite3"];
 
 /// Runs a command. Its fields are the settings of its row.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shell {
     /// Seconds, for a call that names no timeout.

@@ -42,7 +42,7 @@ impl Agent {
     /// An agent without tools. [`Host::binary`] is needed only by the `coding` profile.
     pub fn new(host: Host) -> Self {
         let setup = Setup {
-            profile: Some(Profile::Embedded),
+            profile: Some(crate::config::profile::EMBEDDED.into()),
             folder: ".".into(),
             headless: true,
             entry: "rust".into(),

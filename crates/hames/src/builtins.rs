@@ -45,6 +45,7 @@ pub const ROWS: &[(&str, &str)] = &[
     ("tool.apply_patch", "apply_patch"),
     ("tool.job", "job"),
     ("tool.history", "history"),
+    ("tool.parts", "parts"),
     ("tool.web", "web"),
     ("tool.mcp", "mcp"),
     ("tool.ask_user", "ask_user"),
@@ -56,17 +57,13 @@ pub const ROWS: &[(&str, &str)] = &[
 /// Whether a default row is in use unless its `enabled` says otherwise.
 pub fn is_enabled(id: &str, wiring: &Wiring) -> bool {
     match id {
-        "tool.mcp" | "tool.tool_search" | "tool.tool_call" if !wiring.setup.mcp_servers.is_empty() => true,
         "policy.reviewer" | "observer.otel" => false,
-        "checkpoints" if wiring.embedded => false,
-        _ if wiring.embedded
-            && id != "context.prompt"
-            && (id.starts_with("tool.") || id.starts_with("context.")) =>
-        {
-            ROWS.iter().all(|(built_in, _)| *built_in != id)
-        }
         "checkpoints" => wiring.isolation.get() != Some(&hames_kernel::parts::Isolation::Remote),
-        "context.instructions" | "context.skills" | "context.memory" | "context.lsp" => !wiring.setup.bare,
+        "context.instructions" | "context.memory" => !wiring.setup.bare,
+        "context.skills" | "context.lsp" => {
+            !wiring.setup.bare
+                || wiring.packages.iter().any(|package| package.contents.feeds(&id["context.".len()..]))
+        }
         "tool.ask_user" | "tool.exit_plan" => !wiring.setup.headless,
         _ => true,
     }
@@ -90,7 +87,7 @@ pub fn exposure(id: &str, mode: Mode, model: Option<&ModelProfile>) -> Exposure 
         "edit" if patches => Deferred,
         "apply_patch" if !patches => Deferred,
         "exit_plan" if mode != Mode::Plan => Deferred,
-        "job" | "history" | "web" | "context.lsp" | "context.memory" => Deferred,
+        "job" | "history" | "parts" | "web" | "context.lsp" | "context.memory" => Deferred,
         _ => Direct,
     }
 }
@@ -143,6 +140,8 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("apply_patch", tool(tools::ApplyPatch))
         .with("job", tool(tools::JobControl))
         .with("history", tool(tools::History))
+        .with("parts", tool(tools::OwnParts))
+        .with("script", script)
         .with("tool_search", tool(tools::ToolSearch))
         .with("tool_call", tool(tools::ToolCall))
 }
@@ -155,6 +154,11 @@ fn plain(build: impl Fn(&Wiring) -> Part) -> impl Fn(&Row, &Wiring) -> Result<Pa
 fn tool(tool: impl Tool + 'static) -> impl Fn(&Row, &Wiring) -> Result<Part, String> {
     let tool = Arc::new(tool);
     plain(move |_| Part::Tool(tool.clone()))
+}
+
+fn script(row: &Row, _: &Wiring) -> Result<Part, String> {
+    let script = tools::Script::new(row.id.strip_prefix("tool.").unwrap_or(&row.id), row.settings()?);
+    Ok(Part::Tool(Arc::new(script.map_err(|why| format!("{}: {why}", row.origin))?)))
 }
 
 fn reviewer(row: &Row, wiring: &Wiring) -> Result<Part, String> {

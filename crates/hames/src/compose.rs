@@ -1,26 +1,28 @@
-//! Resolves the rows, once, into the parts that a session runs on.
+//! Resolves the rows into the parts that a session opens with.
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use hames_bridge::plugins::RemoteModel;
 use hames_kernel::parts::*;
 use hames_kernel::rules::wildcard;
-use hames_kernel::{Exposure, State, Toolbox};
+use hames_kernel::{Lineup, State};
 use hames_policy::{KEPT_MODE, Mode};
-use hames_protocol::methods::{Profile, Setup};
+use hames_protocol::methods::{PartRow, Setup};
 use hames_protocol::{Hash, ModelProfile, Rule, RuleKind};
-use hames_server::Composed;
-
+use hames_server::{Composed, SharedSetup};
 use serde_json::json;
 
+use crate::assembly::Assembly;
 use crate::config::{DEFAULTS, suggestion};
 use crate::handover::Handover;
 use crate::service::Switch;
-use crate::wiring::{KEPT_EFFORT, KEPT_PROFILE};
-use crate::{Row, Runtime, Wiring, builtins, credentials, routing};
+use crate::wiring::KEPT_EFFORT;
+use crate::{Row, Runtime, Wiring, credentials, kept, routing};
 
 /// What a factory makes.
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Part {
     /// For the row `store`.
@@ -35,7 +37,7 @@ pub enum Part {
     Compactor(Arc<dyn Compactor>),
     /// For the row `checkpoints`.
     Checkpoints(Arc<dyn Checkpoints>),
-    /// For a row `context.<name>`.
+    /// For a row `context.<name>`, or `command.<name>`.
     Context(Arc<dyn Context>),
     /// For a row `policy.<name>`.
     Policy(Arc<dyn Policy>),
@@ -45,16 +47,25 @@ pub enum Part {
     Tools(Arc<dyn ToolSource>),
     /// For a row `observer.<name>`.
     Observer(Arc<dyn Observer>),
+    /// For a row `worker.<name>`.
+    Worker(Arc<dyn Worker>),
     /// For any row with a dot in its id: contexts, policies, tools and observers that belong together, or none.
     Several(Vec<Part>),
 }
 
-fn misfit(row: &Row) -> String {
+pub fn needed(id: &str) -> String {
+    format!("`parts.{id}` cannot be disabled; give it another `use` instead")
+}
+
+pub fn misfit(row: &Row) -> String {
     format!("{}: `{}` is not the kind of part that `parts.{}` needs", row.origin, row.implementation, row.id)
 }
 
 impl Runtime {
     pub(crate) fn build(&self, row: &Row, wiring: &Wiring) -> Result<Part, String> {
+        if let Some((package, part)) = wiring.plugged(row)? {
+            return self.build_plugged(row, package, part, wiring);
+        }
         let unknown = || {
             let known: Vec<_> = self.factories.keys().map(String::as_str).collect();
             let hint = suggestion(&row.implementation, &known);
@@ -63,7 +74,7 @@ impl Runtime {
                 row.origin, row.id, row.implementation
             )
         };
-        self.factories.get(&row.implementation).ok_or_else(unknown)?(row, wiring)
+        self.factories.get(&row.implementation).ok_or_else(unknown)?(&row.innermost()?, wiring)
     }
 
     pub(crate) fn build_store(&self, setup: &Setup) -> Result<Arc<dyn Store>, String> {
@@ -82,10 +93,36 @@ impl Runtime {
         self.host.data_folder.join("endpoints").join(Hash::of(&profile.base_url).to_string())
     }
 
-    pub(crate) fn parts(&self, setup: &Setup, state: Option<&State>) -> Result<Composed, String> {
-        let logged = state.and_then(|state| state.model.as_ref());
-        let resumed = state.map(|state| (state, logged.filter(|logged| self.endpoint_mark(logged).exists())));
-        let (rows, wiring) = Wiring::resolve(self, setup, resumed)?;
+    /// A session's model, if it may be taken from its log.
+    pub(crate) fn known_model<'a>(&self, state: &'a State) -> Option<&'a ModelProfile> {
+        state.model.as_ref().filter(|logged| self.endpoint_mark(logged).exists())
+    }
+
+    /// Builds the rows only to check them.
+    pub(crate) fn check_rows(&self, rows: &[Row], mut wiring: Wiring) -> Result<Vec<PartRow>, String> {
+        wiring.settings.model.get_or_insert("llamacpp/none".into());
+        let built = self.build_all(rows, &wiring, &[], |row| row.implementation != routing::HTTP)?;
+        let listed = Vec::from_iter(built.iter().map(|built| built.row.clone()));
+        Assembly::fit(rows, &built, &wiring).map(|_| listed)
+    }
+
+    /// Patches that no longer fit, as after a plugin was removed, must not keep a session from opening.
+    pub(crate) fn parts(&self, shared: &SharedSetup, state: Option<&State>) -> Result<Composed, String> {
+        self.parts_as_logged(shared, state).or_else(|why| {
+            let unpatched =
+                state.filter(|_| why.starts_with("patch ")).map(kept::without_patches).ok_or(&why)?;
+            let mut composed = self.parts_as_logged(shared, Some(&unpatched))?;
+            composed
+                .notices
+                .push(format!("the session's patches are left out, as one no longer fits: {why}"));
+            Ok(composed)
+        })
+    }
+
+    fn parts_as_logged(&self, shared: &SharedSetup, state: Option<&State>) -> Result<Composed, String> {
+        let (setup, logged) = (&shared.lock().clone(), state.and_then(|state| state.model.as_ref()));
+        let (rows, wiring) =
+            Wiring::resolve(self, setup, state.map(|state| (state, self.known_model(state))))?;
         let wanted = rows.iter().find(|row| row.id == "store").filter(|row| row.origin != DEFAULTS);
         if let Some((row, own)) =
             wanted.zip(self.store.get()).filter(|(row, own)| row.implementation != **own)
@@ -95,87 +132,51 @@ impl Runtime {
                 row.origin
             ));
         }
-        let (mut env, mut model, mut driver, mut compactor, mut checkpoints) = (None, None, None, None, None);
-        let (mut tools, mut contexts, mut policies, mut observers) =
-            (Toolbox::default(), Vec::new(), Vec::new(), Vec::new());
-        let mut has_source = false;
-        for row in rows.iter().filter(|row| {
-            row.enabled.unwrap_or_else(|| builtins::is_enabled(&row.id, &wiring)) && row.id != "store"
-        }) {
-            let kind = row.id.split_inclusive('.').next().unwrap_or_default();
-            let (any, parts) = match self.build(row, &wiring)? {
-                Part::Several(parts) => (kind.ends_with('.'), parts),
-                part => (false, vec![part]),
-            };
-            for part in parts {
-                let is = |wanted: &str| any || kind == wanted;
-                match part {
-                    Part::Env(part) if kind == "env" => env = Some(wiring.admit_env(part)?),
-                    Part::Model(part) if kind == "model" => {
-                        model = Some(wiring.model.get_or_init(|| part).clone())
-                    }
-                    Part::Driver(part) if kind == "driver" => driver = Some(part),
-                    Part::Compactor(part) if kind == "compactor" => compactor = Some(part),
-                    Part::Checkpoints(part) if kind == "checkpoints" => checkpoints = Some(part),
-                    Part::Context(part) if is("context.") => contexts.push(part),
-                    Part::Policy(part) if is("policy.") => policies.push((row.id.clone(), part)),
-                    Part::Observer(part) if is("observer.") => observers.push(part),
-                    Part::Tools(part) if is("tool.") => {
-                        tools.add_source(part);
-                        has_source = true;
-                    }
-                    Part::Tool(part) if is("tool.") => {
-                        let profile = model.as_ref().map(|model: &Arc<dyn Model>| model.profile());
-                        // Without these two, a source's tools would be out of reach.
-                        let usual = if has_source && matches!(&*row.id, "tool.tool_search" | "tool.tool_call")
-                        {
-                            Exposure::Direct
-                        } else {
-                            builtins::exposure(&row.id, wiring.mode.get(), profile)
-                        };
-                        tools.add(part, row.exposure.unwrap_or(usual))?;
-                    }
-                    _ => return Err(misfit(row)),
-                }
+        let built = self.build_all(&rows, &wiring, &[], |row| row.id != "store")?;
+        let (mut env, mut checkpoints) = (None, None);
+        for part in built.iter().filter_map(|built| built.part.clone()) {
+            match part {
+                Part::Env(part) => env = Some(part),
+                Part::Checkpoints(part) => checkpoints = Some(part),
+                _ => {}
             }
         }
-        let needed = |id: &str| format!("`parts.{id}` cannot be disabled; give it another `use` instead");
-        let (env, model, driver) = (
-            env.ok_or_else(|| needed("env"))?,
-            model.ok_or_else(|| needed("model"))?,
-            driver.ok_or_else(|| needed("driver"))?,
-        );
-
-        policies.extend(wiring.managed.iter().map(|managed| {
-            (managed.ceiling.origin.clone(), Arc::new(managed.ceiling.clone()) as Arc<dyn Policy>)
-        }));
-        observers.extend(wiring.managed.iter().filter_map(|managed| Handover::of(managed, &wiring)));
         let mut notices = wiring.notices.take();
-        let known = tools.all();
-        let is_idle = |rule: &Rule| {
-            rule.kind == RuleKind::Tool
-                // A server's tools are not known yet, and a rule may be meant for another project's.
-                && !rule.pattern.starts_with("mcp_")
-                && !rows
-                    .iter()
-                    .filter_map(|row| row.id.strip_prefix("tool."))
-                    .chain(known.iter().map(|tool| tool.spec.name.as_str()))
-                    .chain(setup.tools.iter().map(|tool| tool.name.as_str()))
-                    .any(|name| wildcard(&rule.pattern, name))
-        };
-        notices.extend(
-            wiring
-                .rules
-                .iter()
-                .filter(|written| !written.is_foreign && is_idle(&written.rule))
-                .map(|written| format!("{}: {} names no tool", written.origin, written.rule)),
+        let kept = [
+            (KEPT_MODE.into(), json!(wiring.settings.mode.filter(|mode| *mode < Mode::Auto))),
+            (KEPT_EFFORT.into(), json!(wiring.settings.effort)),
+            wiring.kept_profile(),
+            wiring.kept_patches(),
+        ];
+        // What keeps no log keeps no copies and no key either.
+        let keeps = self.store.get().is_none_or(|store| store != "memory");
+        let (checkpoints, signer) = (
+            checkpoints.filter(|_| keeps),
+            keeps.then(|| wiring.agent()).transpose()?.map(|agent| agent as Arc<dyn Signer>),
         );
+        let ceilings = wiring.managed.iter().map(|managed| {
+            (managed.ceiling.origin.clone(), Arc::new(managed.ceiling.clone()) as Arc<dyn Policy>)
+        });
+        let assembly = Assembly {
+            runtime: self.clone(),
+            setup: shared.clone(),
+            carried: wiring.carried(),
+            built,
+            ceilings: ceilings.collect(),
+            handovers: wiring.managed.iter().filter_map(|managed| Handover::of(managed, &wiring)).collect(),
+            told: notices.clone(),
+        };
+        let lineup = assembly.lineup(&rows, &wiring, None, kept.into())?;
+        let (env, model) =
+            (env.ok_or_else(|| needed("env"))?, wiring.model.get().cloned().ok_or_else(|| needed("model"))?);
+
+        notices.extend(idle_rules(&lineup, &wiring));
         let name = model.profile().name();
         if let Some(logged) = logged.map(ModelProfile::name).filter(|logged| *logged != name) {
             notices.push(format!("the session changes its model from {logged} to {name}"));
         }
         let mark = self.endpoint_mark(model.profile());
-        if !mark.exists() {
+        if !mark.exists() && model.profile().api != RemoteModel::API {
             // Without it, a resume only needs the endpoint named again.
             let _ = fs::create_dir_all(mark);
         }
@@ -187,44 +188,45 @@ impl Runtime {
             .flat_map(|managed| managed.checks.clone())
             .filter(|_| !(headless && mode == Mode::Plan))
             .collect();
-        let kept = [
-            (KEPT_MODE, json!(wiring.settings.mode.filter(|mode| *mode < Mode::Auto))),
-            (KEPT_EFFORT, json!(wiring.settings.effort)),
-            (KEPT_PROFILE, json!(wiring.embedded.then_some(Profile::Embedded))),
-        ];
         let (secret_seal, expiry) = (credentials::seal(&self.host), wiring.expiry());
-        // What keeps no log keeps no copies and no key either.
-        let keeps = self.store.get().is_none_or(|store| store != "memory");
-        let (checkpoints, signer) = (
-            checkpoints.filter(|_| keeps),
-            keeps.then(|| wiring.agent()).transpose()?.map(|agent| agent as Arc<dyn Signer>),
-        );
         let modes = Box::new(Switch(wiring.mode.clone(), wiring.usable_modes()));
         wiring.mcp.start();
         let Wiring { folder, project, .. } = wiring;
         let parts = Parts {
             folder,
             project,
-            driver,
             models,
-            tools,
-            contexts,
-            compactor,
-            policies,
             env,
             checkpoints,
             editor: None,
             signer,
-            observers,
             secrets,
             secret_seal,
             checks,
-            kept: kept.map(|(key, value)| (key.into(), value)).into(),
             limits,
             headless,
             entry: setup.entry.clone(),
             labels: setup.labels.clone(),
         };
-        Ok(Composed { parts, modes, notices, expiry })
+        Ok(Composed { parts, lineup, modes, notices, expiry })
     }
+}
+
+/// A notice for each rule that names no tool.
+fn idle_rules(lineup: &Lineup, wiring: &Wiring) -> Vec<String> {
+    let known = lineup.tools.all();
+    let is_idle = |rule: &Rule| {
+        rule.kind == RuleKind::Tool
+            // A server's tools are not known yet, and a rule may be meant for another project's.
+            && !rule.pattern.starts_with("mcp_")
+            && !lineup
+                .rows
+                .iter()
+                .filter_map(|row| row.id.strip_prefix("tool."))
+                .chain(known.iter().map(|tool| tool.spec.name.as_str()))
+                .chain(wiring.setup.tools.iter().map(|tool| tool.name.as_str()))
+                .any(|name| wildcard(&rule.pattern, name))
+    };
+    let idle = wiring.rules.iter().filter(|written| !written.is_foreign && is_idle(&written.rule));
+    idle.map(|written| format!("{}: {} names no tool", written.origin, written.rule)).collect()
 }

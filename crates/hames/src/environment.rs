@@ -10,12 +10,13 @@ use hames_policy::Mode;
 use hames_protocol::{Rule, RuleKind};
 use serde::Deserialize;
 
+use crate::config::profile;
 use crate::wiring::sorted;
-use crate::{Wiring, credentials};
+use crate::{Host, Row, Wiring, builtins, credentials};
 
 pub const LOCAL: &str = "local";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Local {
     backend: Option<Backend>,
@@ -26,7 +27,7 @@ pub struct Local {
     services: BTreeMap<String, Service>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Remote {
     /// Runs the `hames` binary at the other end.
@@ -51,22 +52,54 @@ pub fn remote(Remote { command, folder }: Remote, wiring: &Wiring) -> Result<Arc
     )))
 }
 
+/// The keys of [`Local`] that also hold for the sandboxes of plugins.
+pub const CHOICE_KEYS: [&str; 3] = ["backend", "landlock_abi", "namespaces"];
+
+/// All that the choice of a sandbox depends on.
+pub struct Choice {
+    settings: Local,
+    host: Host,
+    path: String,
+    project: PathBuf,
+    pub temporary_root: PathBuf,
+}
+
+impl Choice {
+    fn new(&Local { backend, landlock_abi, namespaces, .. }: &Local, wiring: &Wiring) -> Self {
+        let variable = |name: &str| wiring.setup.env.get(name).cloned().unwrap_or_default();
+        let temporary_root =
+            Some(PathBuf::from(variable("TMPDIR"))).filter(|root| root.is_absolute() && root.is_dir());
+        Self {
+            settings: Local { backend, landlock_abi, namespaces, ..Local::default() },
+            host: wiring.host.clone(),
+            path: variable("PATH"),
+            project: wiring.project.clone(),
+            temporary_root: temporary_root.unwrap_or("/tmp".into()),
+        }
+    }
+
+    pub fn for_plugins(wiring: &Wiring) -> Result<Self, String> {
+        let rows = Row::all(&wiring.table, builtins::ROWS)?;
+        Ok(Self::new(&rows.iter().find(|row| row.id == "env").map(Row::known).unwrap_or_default(), wiring))
+    }
+
+    pub fn protection(&self) -> Result<Protection, String> {
+        Protection::choose(&Requirements {
+            backend: self.settings.backend,
+            landlock_abi: self.settings.landlock_abi,
+            namespaces: self.settings.namespaces.unwrap_or(true),
+            binary: &self.host.binary,
+            path: &self.path,
+            project: &self.project,
+            data_folder: &self.host.data_folder,
+            temporary_root: &self.temporary_root,
+        })
+    }
+}
+
 pub fn local(mut settings: Local, wiring: &Wiring) -> Result<(Arc<dyn Env>, Option<Protection>), String> {
-    let variable = |name: &str| wiring.setup.env.get(name).map_or("", String::as_str);
-    let temporary_root = Some(PathBuf::from(variable("TMPDIR")))
-        .filter(|root| root.is_absolute() && root.is_dir())
-        .unwrap_or("/tmp".into());
-    let needs = Requirements {
-        backend: settings.backend,
-        landlock_abi: settings.landlock_abi,
-        namespaces: settings.namespaces.unwrap_or(true),
-        binary: &wiring.host.binary,
-        path: variable("PATH"),
-        project: &wiring.project,
-        data_folder: &wiring.host.data_folder,
-        temporary_root: &temporary_root,
-    };
-    let protection = protection(&needs, wiring)?;
+    let choice = Choice::new(&settings, wiring);
+    let protection = protection(&choice, wiring)?;
     for name in
         settings.pass_variables.iter().chain(settings.services.values().map(|service| &service.token_env))
     {
@@ -98,7 +131,7 @@ pub fn local(mut settings: Local, wiring: &Wiring) -> Result<(Arc<dyn Env>, Opti
         protection.clone(),
         rights(wiring),
         wiring.host.binary.clone(),
-        temporary_root,
+        choice.temporary_root,
         (outside, inside),
         settings.services,
     );
@@ -113,11 +146,8 @@ pub fn local(mut settings: Local, wiring: &Wiring) -> Result<(Arc<dyn Env>, Opti
 }
 
 /// Without a sandbox, nothing runs unasked unless the user chose that.
-fn protection(needs: &Requirements, wiring: &Wiring) -> Result<Option<Protection>, String> {
-    let notice = match (
-        wiring.mode.get(),
-        (wiring.mode.get() != Mode::Full).then(|| Protection::choose(needs)),
-    ) {
+fn protection(choice: &Choice, wiring: &Wiring) -> Result<Option<Protection>, String> {
+    let notice = match (wiring.mode.get(), (wiring.mode.get() != Mode::Full).then(|| choice.protection())) {
         (_, Some(Ok(protection))) => return Ok(Some(protection)),
         (_, None) => "there is no sandbox in full mode: commands run with all of your rights".into(),
         (Mode::Auto, Some(Err(why))) if wiring.setup.headless => {
@@ -140,7 +170,7 @@ fn protection(needs: &Requirements, wiring: &Wiring) -> Result<Option<Protection
     Ok(None)
 }
 
-fn rights(wiring: &Wiring) -> Rights {
+pub fn rights(wiring: &Wiring) -> Rights {
     let (mode, ceilings) = (
         wiring.mode.clone(),
         wiring.managed.iter().map(|managed| managed.ceiling.clone()).collect::<Vec<_>>(),
@@ -150,6 +180,9 @@ fn rights(wiring: &Wiring) -> Rights {
     rules
         .allow
         .extend(wiring.added_folders.iter().map(|folder| Rule::new(RuleKind::Write, folder.display())));
+    // A skill may name its plugin's scripts.
+    let with_skills = wiring.packages.iter().filter(|package| package.contents.feeds("skills"));
+    rules.allow.extend(with_skills.map(|package| Rule::new(RuleKind::Read, package.root().display())));
     let (host, setup) = (wiring.host, wiring.setup);
     Rights {
         stance: Box::new(move || match mode.get() {
@@ -168,7 +201,8 @@ fn rights(wiring: &Wiring) -> Rights {
             .chain(&setup.policy_files)
             .chain(&setup.guarded_files)
             .cloned()
-            .chain([host.config_file.with_file_name("mcp.json")])
+            .chain([host.config_file.with_file_name("mcp.json"), profile::folder(&host.config_file)])
+            .chain(wiring.plugin_sources())
             .chain(wiring.guarded())
             .collect(),
         rules,

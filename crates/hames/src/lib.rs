@@ -9,6 +9,7 @@
 //! session's [`Setup`](protocol::methods::Setup) say all that it knows.
 
 mod agent;
+mod assembly;
 mod builtins;
 mod compose;
 mod config;
@@ -17,10 +18,15 @@ mod environment;
 mod factories;
 mod handover;
 mod inspect;
+mod kept;
 mod listing;
+#[doc(hidden)]
+pub mod packages;
+mod plugged;
 mod record;
 mod routing;
 mod runtime;
+mod schema;
 mod service;
 mod telemetry;
 mod trust;
@@ -29,7 +35,7 @@ mod wiring;
 pub use agent::{Agent, Session};
 pub use compose::Part;
 pub use config::Row;
-pub use hames_kernel::{CallContext, Halt, Turn, parts};
+pub use hames_kernel::{CallContext, Halt, Turn, conformance, parts};
 pub use hames_protocol as protocol;
 pub use inspect::Sandbox;
 pub use runtime::{Host, Runtime};

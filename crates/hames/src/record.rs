@@ -24,9 +24,9 @@ pub const IDENTITY_KEY: &str = "HAMES_IDENTITY_KEY";
 /// A little longer than a model keeps a key before it asks for the next.
 const TOKEN_SECONDS: u64 = 300;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     quota_mb: Option<u32>,
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hames_bridge::plugins::RemoteModel;
 use hames_kernel::parts::{Model, Models};
 use hames_models::{Choice, Providers, Settings as ModelSettings};
 use serde_json::{Value, json};
@@ -34,10 +35,13 @@ impl Wiring<'_> {
     }
 }
 
-/// The settings in `[parts.model]`, if they are those of the built-in implementation.
+/// The settings in `[parts.model]` that are those of the built-in implementation, which a plugin may wrap.
 pub fn own_settings(rows: &[Row]) -> Result<ModelSettings, String> {
-    let row = rows.iter().find(|row| row.id == "model" && row.implementation == HTTP);
-    row.map_or_else(|| Ok(ModelSettings::default()), Row::settings)
+    match rows.iter().find(|row| row.id == "model") {
+        Some(row) if row.implementation == HTTP => row.innermost()?.settings(),
+        Some(row) if row.implementation.contains('/') => Ok(row.known()),
+        _ => Ok(ModelSettings::default()),
+    }
 }
 
 fn main_layer(own: &ModelSettings, wiring: &Wiring) -> Result<Value, String> {
@@ -81,6 +85,22 @@ pub fn for_role(role: &str, wiring: &Wiring) -> Result<Arc<dyn Model>, String> {
     model.map_err(|error| format!("roles.{role}: {error}"))
 }
 
+/// The models that a plugin may route to, by name.
+pub type Routed = Vec<(String, Arc<dyn Model>)>;
+
+pub fn routed(names: &[String], wiring: &Wiring) -> Result<Routed, String> {
+    let connect = |name: &String| {
+        let own = own_settings(&Row::all(&wiring.table, builtins::ROWS)?)?;
+        let model = wiring.providers().connect(&other_choice(name, &own, wiring)?)?;
+        admit(&*model, false, wiring).map(|()| (name.clone(), model))
+    };
+    names
+        .iter()
+        .map(connect)
+        .collect::<Result<_, _>>()
+        .map_err(|error| format!("parts.model.models: {error}"))
+}
+
 pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Models, String> {
     let (Settings { fallback, roles, effort, .. }, own) = (&wiring.settings, own_settings(rows)?);
     wiring.providers().check()?;
@@ -95,20 +115,29 @@ pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Mod
     let fallbacks = fallback.iter().map(|name| named("fallback", name)).collect::<Result<_, _>>()?;
     let models =
         Models { main, fallbacks, roles: roles.iter().map(role).collect::<Result<_, _>>()?, effort: *effort };
+    admit(&*models.main, true, wiring)?;
+    models
+        .fallbacks
+        .iter()
+        .chain(models.roles.values())
+        .try_for_each(|model| admit(&**model, false, wiring))?;
+    Ok(models)
+}
 
-    let limits = wiring.limits();
-    let all = [&models.main].into_iter().chain(&models.fallbacks).chain(models.roles.values());
-    for model in all.clone() {
-        wiring.managed.iter().try_for_each(|managed| managed.admit_model(model.profile()))?;
+/// Refuses a model that managed policy does not admit, or that a cap could not be held to.
+fn admit(model: &dyn Model, is_main: bool, wiring: &Wiring) -> Result<(), String> {
+    let (profile, limits) = (model.profile(), wiring.limits());
+    wiring.managed.iter().try_for_each(|managed| managed.admit_model(profile))?;
+    if profile.prices.is_some() || limits.budget.nanos.or(limits.ceiling.nanos).or(limits.daily).is_none() {
+        return Ok(());
     }
-    let unpriced = all.map(|model| model.profile()).enumerate().find(|(_, profile)| profile.prices.is_none());
-    let Some((at, unpriced)) =
-        unpriced.filter(|_| limits.budget.nanos.or(limits.ceiling.nanos).or(limits.daily).is_some())
-    else {
-        return Ok(models);
-    };
-    let name = unpriced.name();
-    let table = if at == 0 { "parts.model".into() } else { format!("models.{name:?}") };
+    let name = profile.name();
+    if profile.api == RemoteModel::API {
+        return Err(format!(
+            "a cap in dollars needs prices, which the plugin's model {name} does not declare; use --budget-tokens"
+        ));
+    }
+    let table = if is_main { "parts.model".into() } else { format!("models.{name:?}") };
     Err(format!(
         "a cap in dollars needs the price of {name}, which is unknown; set {table}.prices.input and {table}.prices.output, \
          in dollars for a million tokens, or use --budget-tokens"

@@ -35,15 +35,16 @@ impl Host {
     }
 }
 
-pub(crate) type Factory = Box<dyn Fn(&Row, &Wiring) -> Result<Part, String> + Send + Sync>;
+pub(crate) type Factory = Arc<dyn Fn(&Row, &Wiring) -> Result<Part, String> + Send + Sync>;
 
 /// The implementations that configuration rows can name.
+#[derive(Clone)]
 pub struct Runtime {
     pub(crate) host: Host,
-    pub(crate) factories: BTreeMap<String, Factory>,
-    pub(crate) connections: hames_models::Connections,
+    pub(crate) factories: Arc<BTreeMap<String, Factory>>,
+    pub(crate) connections: Arc<hames_models::Connections>,
     /// The `use` of the store that it built, which all of its sessions share.
-    pub(crate) store: std::sync::OnceLock<String>,
+    pub(crate) store: Arc<std::sync::OnceLock<String>>,
 }
 
 impl Runtime {
@@ -51,7 +52,7 @@ impl Runtime {
     pub fn new(host: Host) -> Self {
         builtins::register(Self {
             host,
-            factories: BTreeMap::new(),
+            factories: Arc::default(),
             connections: Default::default(),
             store: Default::default(),
         })
@@ -63,7 +64,7 @@ impl Runtime {
         name: &str,
         factory: impl Fn(&Row, &Wiring) -> Result<Part, String> + Send + Sync + 'static,
     ) -> Self {
-        self.factories.insert(name.into(), Box::new(factory));
+        Arc::make_mut(&mut self.factories).insert(name.into(), Arc::new(factory));
         self
     }
 

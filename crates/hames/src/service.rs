@@ -11,7 +11,7 @@ use hames_kernel::parts::{Checkpoints, Signer};
 use hames_policy::{KEPT_MODE, ModeSwitch};
 use hames_protocol::methods::*;
 use hames_protocol::{Hash, SessionId, Values};
-use hames_server::{Composed, Composer, Modes};
+use hames_server::{Composed, Composer, Modes, SharedSetup};
 use serde_json::{Value, json};
 
 use crate::config::saved;
@@ -36,8 +36,14 @@ impl Modes for Switch {
 }
 
 impl Composer for Runtime {
-    fn compose(&self, setup: &Setup, logged: Option<&State>) -> Result<Composed, String> {
+    fn compose(&self, setup: &SharedSetup, logged: Option<&State>) -> Result<Composed, String> {
         self.parts(setup, logged)
+    }
+
+    fn rows(&self, setup: &Setup) -> Result<Vec<PartRow>, String> {
+        // With a person there, so that no part refuses to be built for lack of trust.
+        let setup = &Setup { headless: false, ..setup.clone() };
+        Wiring::resolve(self, setup, None).and_then(|(rows, wiring)| self.check_rows(&rows, wiring))
     }
 
     fn keepers(&self, setup: &Setup) -> Result<(Arc<dyn Checkpoints>, Arc<dyn Signer>), String> {
@@ -81,7 +87,7 @@ impl Composer for Runtime {
     }
 
     fn trust(&self, setup: &Setup, hashes: &[Hash]) -> Result<(), String> {
-        let own = Wiring::resolve(self, &Setup { bare: true, ..setup.clone() }, None)?.1.own;
+        let own = Wiring::without_rows(self, &Setup { bare: true, ..setup.clone() }, None, None)?.own;
         hashes.iter().try_for_each(|hash| own.trust(*hash))
     }
 

@@ -49,7 +49,7 @@ impl Runtime {
 }
 
 /// Nothing may hide or reorder what the person reads.
-fn visible(text: &str) -> String {
+pub fn visible(text: &str) -> String {
     let shown = |c: char| match c {
         '\n' | '\t' => c.into(),
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => c.escape_unicode().to_string(),

@@ -7,21 +7,22 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use hames_bridge::plugins::Faults;
 use hames_kernel::State;
 use hames_kernel::parts::{Env, Isolation, Launcher, Limits};
 use hames_kernel::rules::Rules;
 use hames_policy::{Mode, ModeSwitch, Permissions};
-use hames_protocol::methods::{Loaded, Profile, Setup, Untrusted};
+use hames_protocol::methods::{Loaded, Setup, Untrusted};
 use hames_protocol::{ModelProfile, Rule};
-use serde::Deserialize;
 
-use crate::config::{Effect, Foreign, Level, Managed, Project, Settings, Table, Written};
-use crate::{Host, Row, Runtime, builtins, routing};
+use crate::config::{
+    Effect, Foreign, Level, Managed, Patch, Profile, Project, Settings, Table, Written, profile,
+};
+use crate::packages::{Package, Standing};
+use crate::{Host, Row, Runtime, builtins, kept, routing};
 
 /// The key under which a session keeps its effort.
 pub const KEPT_EFFORT: &str = "setting:effort";
-/// The key under which it keeps a profile that is narrower than the default.
-pub const KEPT_PROFILE: &str = "setting:profile";
 const DAY: Duration = Duration::from_secs(86_400);
 
 /// What a factory may go by, besides its row.
@@ -34,8 +35,10 @@ pub struct Wiring<'a> {
     pub project: PathBuf,
     pub(crate) setup: &'a Setup,
     pub(crate) connections: &'a hames_models::Connections,
-    /// The profile is `embedded`.
-    pub(crate) embedded: bool,
+    pub(crate) profile: Profile,
+    pub(crate) packages: Vec<Arc<Package>>,
+    pub(crate) patches: Vec<Patch>,
+    pub(crate) faults: Arc<Faults>,
     pub(crate) table: Table,
     pub(crate) settings: Settings,
     pub(crate) own: Project,
@@ -62,6 +65,21 @@ pub struct Wiring<'a> {
     pub(crate) isolation: OnceCell<Isolation>,
 }
 
+/// What an open session keeps when its parts change.
+#[derive(Clone)]
+pub struct Carried {
+    profile: String,
+    packages: Vec<Arc<Package>>,
+    pub patches: Vec<Patch>,
+    faults: Arc<Faults>,
+    mode: ModeSwitch,
+    agent: Option<Arc<hames_store::identity::Agent>>,
+    pub mcp: hames_bridge::mcp::Handle,
+}
+
+/// A session's state, and its model if that may be taken from it.
+type Resumed<'a, 'b> = Option<(&'b State, Option<&'a ModelProfile>)>;
+
 fn real_folder(path: &Path) -> Result<PathBuf, String> {
     let real = fs::canonicalize(path)
         .map_err(|error| format!("cannot use the folder {}: {error}", path.display()))?;
@@ -76,25 +94,113 @@ impl<'a> Wiring<'a> {
     pub(crate) fn resolve(
         runtime: &'a Runtime,
         setup: &'a Setup,
-        resumed: Option<(&State, Option<&'a ModelProfile>)>,
+        resumed: Resumed<'a, '_>,
     ) -> Result<(Vec<Row>, Self), String> {
+        Self::resolve_again(runtime, setup, resumed, None)
+    }
+
+    /// `open` has what an open session keeps, and whether its packages are read again.
+    pub(crate) fn resolve_again(
+        runtime: &'a Runtime,
+        setup: &'a Setup,
+        resumed: Resumed<'a, '_>,
+        open: Option<(&Carried, bool)>,
+    ) -> Result<(Vec<Row>, Self), String> {
+        let (carried, state) = (open.map(|(carried, _)| carried), resumed.map(|(state, _)| state));
+        let mut wiring = Self::without_rows(runtime, setup, resumed, carried)?;
+        wiring.packages = match open {
+            Some((carried, false)) => carried.packages.clone(),
+            _ => wiring.find_packages(carried.map_or(&[], |carried| &carried.packages))?,
+        };
+        let kept = || state.map_or(Ok(Vec::new()), |state| kept::patches(state, wiring.host, &wiring.own));
+        match carried.map_or_else(kept, |carried| Ok(carried.patches.clone())) {
+            Ok(patches) => wiring.patches = patches,
+            Err(notice) => wiring.notices.get_mut().push(notice),
+        }
+        Ok((wiring.settle_rows()?, wiring))
+    }
+
+    /// Once the packages and patches are known.
+    pub(crate) fn settle_rows(&mut self) -> Result<Vec<Row>, String> {
+        self.table = self.layered();
+        let rows = Row::all(&self.table, builtins::ROWS)?;
+        let (main, Self { settings, table, .. }) = (routing::own_settings(&rows)?, &*self);
+        let models = settings.providers.values().chain(settings.models.values()).chain([&main]);
+        let variables = models.clone().flat_map(|model| model.secret_variables()).map(String::from);
+        (self.key_variables, self.key_words) = (
+            variables.chain(table.texts_of(".token_env")).collect(),
+            models.flat_map(|model| model.secret_words()).map(String::from).collect(),
+        );
+        Ok(rows)
+    }
+
+    /// The bundles, the user's layers, the patches, and what managed policies pin, the system's last.
+    fn layered(&self) -> Table {
+        let bundles = |is_wanted: &dyn Fn(Standing) -> bool| {
+            let mut table = Table::default();
+            self.packages
+                .iter()
+                .filter(|package| is_wanted(package.standing))
+                .for_each(|package| table.extend(package.bundle()));
+            table
+        };
+        let mut table = bundles(&|standing| !matches!(standing, Standing::Managed(_)));
+        table.extend(self.table.clone());
+        self.patches.iter().zip(1..).for_each(|(patch, number)| table.extend(Table::patch(patch, number)));
+        for (at, managed) in self.managed.iter().enumerate().rev() {
+            let mut pins = bundles(&|standing| standing == Standing::Managed(at));
+            pins.extend(managed.pins.clone());
+            table.pin(&pins);
+        }
+        table
+    }
+
+    pub(crate) fn carried(&self) -> Carried {
+        Carried {
+            profile: self.profile.name.clone(),
+            packages: self.packages.clone(),
+            patches: self.patches.clone(),
+            faults: self.faults.clone(),
+            mode: self.mode.clone(),
+            agent: self.agent.get().cloned(),
+            mcp: self.mcp.clone(),
+        }
+    }
+
+    /// All but packages and rows, so that a broken plugin cannot keep the user from removing it.
+    pub(crate) fn without_rows(
+        runtime: &'a Runtime,
+        setup: &'a Setup,
+        resumed: Resumed<'a, '_>,
+        carried: Option<&Carried>,
+    ) -> Result<Self, String> {
         let Runtime { host, connections, .. } = runtime;
-        let kept = resumed.and_then(|(state, _)| Profile::deserialize(state.values.get(KEPT_PROFILE)?).ok());
-        let embedded = setup.profile.or(kept) == Some(Profile::Embedded);
         let (folder, home) = (real_folder(&setup.folder)?, home(setup));
         let project = hames_env::git_root(&folder).unwrap_or(&folder).to_owned();
         let own = Project::new(&project, &host.data_folder);
-        let (table, notices) = Table::load(host, &own, resumed, setup, embedded)?;
-        let (settings, rows) = (Settings::from_table(&table)?, Row::all(&table, builtins::ROWS)?);
+        let name = match (carried.map(|carried| &carried.profile).or(setup.profile.as_ref()), resumed) {
+            (None, Some((state, _))) => kept::profile(state, host, &own)?,
+            (named, _) => named.cloned(),
+        };
+        let profile = Profile::load(name.as_deref().unwrap_or(profile::CODING), &host.config_file)?;
+        let (table, mut notices) = Table::load(host, &own, resumed, setup, &profile)?;
+        notices.retain(|_| carried.is_none());
+        let settings = Settings::from_table(&table)?;
         // One that cannot be looked at is an error, and never taken for none.
         let is_there = |file: &&PathBuf| {
             !file.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
         };
         let policies = Some(&host.policy_file).filter(is_there).into_iter().chain(&setup.policy_files);
+        let load = |root: &Path| -> Result<Vec<_>, _> {
+            policies.clone().map(|file| Managed::load(file, root, home.as_deref())).collect()
+        };
         // A rule's paths are those that calls name.
-        let root = table.texts_of("parts.env.folder").pop().map_or(project.clone(), PathBuf::from);
-        let managed: Vec<_> =
-            policies.map(|file| Managed::load(file, &root, home.as_deref())).collect::<Result<_, _>>()?;
+        let remote_root = |table: &Table| table.texts_of("parts.env.folder").pop().map(PathBuf::from);
+        let mut root = remote_root(&table).unwrap_or(project.clone());
+        let mut managed = load(&root)?;
+        if let Some(pinned) = managed.iter().find_map(|managed| remote_root(&managed.pins)) {
+            (managed, root) = (load(&pinned)?, pinned);
+        }
 
         let is_admitted = |mode: &Mode| managed.iter().all(|managed| managed.admits_mode(*mode));
         let mode = settings
@@ -104,16 +210,12 @@ impl<'a> Wiring<'a> {
         if let Some(managed) = managed.iter().find(|managed| !managed.admits_mode(mode)) {
             return Err(managed.refusal(&format!("the mode {mode:?}").to_lowercase()));
         }
-        let main = routing::own_settings(&rows)?;
-        let models = settings.providers.values().chain(settings.models.values()).chain([&main]);
         let mut wiring = Self {
-            key_variables: models
-                .clone()
-                .flat_map(|model| model.secret_variables())
-                .map(String::from)
-                .chain(table.texts_of(".token_env"))
-                .collect(),
-            key_words: models.flat_map(|model| model.secret_words()).map(String::from).collect(),
+            key_variables: Vec::new(),
+            key_words: Vec::new(),
+            packages: Vec::new(),
+            patches: Vec::new(),
+            faults: carried.map(|carried| carried.faults.clone()).unwrap_or_default(),
             added_folders: settings
                 .add_dirs
                 .iter()
@@ -123,17 +225,20 @@ impl<'a> Wiring<'a> {
             foreign: Vec::new(),
             foreign_rules: Vec::new(),
             hooks: OnceCell::new(),
-            mode: ModeSwitch::new(mode),
+            mode: carried.map_or(ModeSwitch::new(mode), |carried| carried.mode.clone()),
             logged: resumed.and_then(|(_, logged)| logged),
             notices: notices.into(),
             untrusted: RefCell::default(),
             isolation: OnceCell::new(),
-            agent: OnceCell::new(),
+            agent: carried.and_then(|carried| carried.agent.clone()).map(OnceCell::from).unwrap_or_default(),
             model: OnceCell::new(),
-            mcp: Default::default(),
+            mcp: hames_bridge::mcp::Handle {
+                secrets: carried.map(|carried| carried.mcp.secrets.clone()).unwrap_or_default(),
+                servers: Arc::default(),
+            },
             host,
             connections,
-            embedded,
+            profile,
             table,
             folder,
             project,
@@ -142,10 +247,10 @@ impl<'a> Wiring<'a> {
             own,
             managed,
         };
-        if !embedded && !setup.bare {
+        if !wiring.profile.is_embedded && !setup.bare {
             wiring.read_foreign(&root);
         }
-        Ok((rows, wiring))
+        Ok(wiring)
     }
 
     /// Starts programs outside the sandbox, with the client's environment less provider keys. Managed policy may forbid that.

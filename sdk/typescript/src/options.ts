@@ -1,7 +1,7 @@
 // A session's options, and the protocol's setup that they come to.
 
 import { Invalid } from "./errors.js";
-import type { Approval, Fragment, Profile, Setup, Verdict } from "./protocol.js";
+import type { Approval, Fragment, Setup, Verdict } from "./protocol.js";
 import type { Tool } from "./tools.js";
 
 type Decision = boolean | Verdict | undefined;
@@ -26,7 +26,7 @@ export interface SessionOptions {
   /** Answers approvals, or with `"wait"` lets another process. Without it, an approval throws `ApprovalPending`. */
   approve?: Approver;
   /** `embedded`, the default, has only your prompt and tools. `coding` is the coding agent. */
-  profile?: Profile;
+  profile?: string;
   folder?: string;
   /** Any other configuration, shaped like a file's. */
   config?: Record<string, unknown>;

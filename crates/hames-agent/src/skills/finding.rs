@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::UNCLOSED;
 use crate::instructions::finding::is_on_request;
 use crate::sources::touches::Gate;
-use crate::sources::{Owner, Places, Text, files, front_matter, spelled, walk};
+use crate::sources::{Owner, Packaged, Places, Text, files, front_matter, spelled, walk};
 
 const HEAD_BYTES: usize = 16 << 10;
 const MAX_NAME_BYTES: usize = 64;
@@ -44,7 +44,44 @@ pub struct Head {
 }
 
 pub fn of_user(places: &Places) -> Vec<Skill> {
-    scan(places, Owner::User, &places.project, places.user_folders())
+    let mut found = scan(places, Owner::User, &places.project, places.user_folders());
+    found.extend(places.packages.iter().flat_map(|package| of_package(places, package)));
+    found
+}
+
+/// Each is called `PLUGIN:NAME`, and just `NAME` as far as nothing else is.
+fn of_package(places: &Places, package: &Packaged) -> Vec<Skill> {
+    let in_folder = |folder: &Path| spelled(folder, "SKILL.md");
+    let skills = package
+        .skills
+        .iter()
+        .flat_map(|folder| in_folder(folder).map_or_else(|| walk(folder, in_folder), |own| vec![own]));
+    let skills = skills.map(|path| {
+        let folder = path.parent().filter(|folder| *folder != package.root).and_then(Path::file_name);
+        (Kind::Skill, folder.map_or(package.name.clone(), |name| name.to_string_lossy().into()), path)
+    });
+    let commands = package.commands.iter().flat_map(|named| {
+        let (folder, all) = if named.is_dir() {
+            (&**named, files(named, &["md"]))
+        } else {
+            (named.parent().unwrap_or(named), vec![named.clone()])
+        };
+        all.into_iter().map(move |path| (Kind::Command, command_name(&path, folder), path))
+    });
+    let loaded = skills
+        .chain(commands)
+        .filter_map(|(kind, name, path)| load(places, kind, &name, &path, Owner::User, &places.project));
+    loaded
+        .map(|skill| Skill {
+            name: typable(&format!("{}:{}", package.name, skill.name)),
+            alias: skill.name,
+            ..skill
+        })
+        .collect()
+}
+
+fn command_name(path: &Path, folder: &Path) -> String {
+    path.strip_prefix(folder).unwrap_or(path).with_extension("").to_string_lossy().replace('/', ":")
 }
 
 pub fn of_project(places: &Places, folder: &Path) -> Vec<Skill> {
@@ -54,7 +91,7 @@ pub fn of_project(places: &Places, folder: &Path) -> Vec<Skill> {
 }
 
 fn scan(places: &Places, owner: Owner, root: &Path, mut folders: Vec<(&str, PathBuf)>) -> Vec<Skill> {
-    folders.retain(|(_, folder)| folder.is_dir());
+    folders.retain(|(_, folder)| !places.only_packages && folder.is_dir());
     let mut found = Vec::new();
     for (_, folder) in &folders {
         for path in walk(&folder.join("skills"), |folder| spelled(folder, "SKILL.md")) {
@@ -72,15 +109,7 @@ fn scan(places: &Places, owner: Owner, root: &Path, mut folders: Vec<(&str, Path
         for (inner, kind) in kinds {
             let folder = folder.join(inner);
             for path in files(&folder, &[if *kind == Kind::Rule { "mdc" } else { "md" }]) {
-                let name = path.strip_prefix(&folder).unwrap_or(&path).with_extension("");
-                found.extend(load(
-                    places,
-                    *kind,
-                    &name.to_string_lossy().replace('/', ":"),
-                    &path,
-                    owner,
-                    root,
-                ));
+                found.extend(load(places, *kind, &command_name(&path, &folder), &path, owner, root));
             }
         }
     }

@@ -150,7 +150,8 @@ impl Skills {
         let names =
             head.list("arguments").iter().flat_map(|names| names.split(' ')).map(String::from).collect();
         let (own_folder, project) = (&*folder.to_string_lossy(), &*self.places.project.to_string_lossy());
-        let filled = template::fill(body, &Filling { arguments, names, own_folder, project });
+        let variables = self.places.package_of(&skill.path).map_or(&[][..], |package| &package.variables);
+        let filled = template::fill(body, &Filling { arguments, names, own_folder, project, variables });
         let mut text = filled + &template::legend(body);
         if skill.kind == Kind::Skill && folder.read_dir().is_ok_and(|mut entries| entries.nth(1).is_some()) {
             text.push_str(&format!(

@@ -11,6 +11,8 @@ pub struct Filling<'a> {
     pub names: Vec<String>,
     pub own_folder: &'a str,
     pub project: &'a str,
+    /// A plugin's.
+    pub variables: &'a [(String, String)],
 }
 
 /// Replaces variables in one pass, so that what a person typed stays as it is.
@@ -33,7 +35,8 @@ pub fn fill(text: &str, filling: &Filling) -> String {
     };
     let place = |name: &str| match name {
         "CLAUDE_SKILL_DIR" | "HAMES_SKILL_DIR" => Some(filling.own_folder),
-        _ => claude::PROJECT_VARIABLES.contains(&name).then_some(filling.project),
+        _ if claude::PROJECT_VARIABLES.contains(&name) => Some(filling.project),
+        _ => filling.variables.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str()),
     };
     let mut pieces = text.split('$');
     let (mut filled, mut is_used) = (pieces.next().unwrap_or_default().to_owned(), false);
@@ -101,7 +104,10 @@ mod tests {
 
     fn filled(text: &str, arguments: &str) -> String {
         let names = vec!["who".into()];
-        fill(text, &Filling { arguments: Some(arguments), names, own_folder: "/s", project: "/p" })
+        fill(
+            text,
+            &Filling { arguments: Some(arguments), names, own_folder: "/s", project: "/p", variables: &[] },
+        )
     }
 
     #[test]

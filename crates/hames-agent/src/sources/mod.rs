@@ -41,6 +41,25 @@ pub struct Places {
     pub closed: Vec<PathBuf>,
     /// Patterns of paths outside the project that its files may lead to.
     pub opened: Vec<PathBuf>,
+    /// The plugins that have skills or commands.
+    pub packages: Vec<Packaged>,
+    /// No other skills or commands are looked for.
+    pub only_packages: bool,
+}
+
+/// A plugin's skills and commands.
+#[derive(Clone)]
+pub struct Packaged {
+    /// Their names begin with this and a colon.
+    pub name: String,
+    /// The real path of its folder.
+    pub root: PathBuf,
+    /// Each is a skill's folder, or a folder of those.
+    pub skills: Vec<PathBuf>,
+    /// Each is a command's file, or a folder of those.
+    pub commands: Vec<PathBuf>,
+    /// What their texts may refer to.
+    pub variables: Vec<(String, String)>,
 }
 
 /// Who wrote a file.
@@ -109,12 +128,19 @@ impl Places {
         verdict.unwrap_or(false)
     }
 
+    pub(crate) fn package_of(&self, path: &Path) -> Option<&Packaged> {
+        self.packages.iter().find(|package| path.starts_with(&package.root))
+    }
+
     fn refusal(&self, real: &Path, owner: Owner) -> Option<String> {
         let any = |patterns: &[PathBuf]| patterns.iter().any(|pattern| path_matches(pattern, real));
         let is_markdown = has_ending(real, &["md", "mdc"]);
         let is_kept = real.starts_with(&self.data)
             && (!real.starts_with(&self.project) || self.data.starts_with(&self.project))
-            && !(owner == Owner::User && (is_markdown || real.starts_with(self.data.join("skills"))));
+            && !(owner == Owner::User
+                && (is_markdown
+                    || real.starts_with(self.data.join("skills"))
+                    || self.package_of(real).is_some()));
         if is_kept || any(&self.closed) {
             return Some("it is a credential, or a rule restricts reading it".into());
         }

@@ -29,6 +29,8 @@ pub struct Source {
     pub project: PathBuf,
     /// The user's home.
     pub home: Option<PathBuf>,
+    /// Further variables, such as a plugin's folder.
+    pub variables: Vec<(String, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

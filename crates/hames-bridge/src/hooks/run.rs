@@ -65,18 +65,22 @@ impl Runner {
         let said = match handler {
             Handler::Command { command, args } => {
                 let base = hook.source.base.to_string_lossy();
+                let mut variables = hook.source.variables.clone();
+                variables.extend(PROJECT_VARIABLES.map(|name| (name.into(), base.to_string())));
                 let filled =
-                    |word| fill(word, |name| PROJECT_VARIABLES.contains(&name).then(|| base.to_string()));
+                    |word| fill(word, |name| Some(variables.iter().find(|(own, _)| own == name)?.1.clone()));
                 let command = match args {
                     Some(args) => [command].into_iter().chain(args).map(|word| filled(word)).collect(),
                     None => vec![self.shell.clone(), "-c".into(), command.clone()],
                 };
-                let variables = PROJECT_VARIABLES.map(|name| (name.into(), base.to_string())).into_iter();
                 let program = Program {
                     command,
                     folder: hook.source.folder.clone(),
                     // Hooks append to this file without looking, and would fail before they say anything.
-                    variables: variables.chain([("CLAUDE_ENV_FILE".into(), "/dev/null".into())]).collect(),
+                    variables: variables
+                        .into_iter()
+                        .chain([("CLAUDE_ENV_FILE".into(), "/dev/null".into())])
+                        .collect(),
                     input: Some(format!("{input}\n").into()),
                 };
                 return finish(launcher.launch(program).await.map_err(|error| error.to_string())?).await;

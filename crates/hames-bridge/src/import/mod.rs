@@ -232,7 +232,7 @@ fn stem(path: &Path) -> String {
 }
 
 /// JSON that may have comments and trailing commas.
-pub(crate) fn json(text: &str) -> Result<Value, String> {
+pub fn json(text: &str) -> Result<Value, String> {
     let (mut plain, mut rest) = (String::new(), text);
     while let Some(c) = rest.chars().next() {
         let length = if rest.starts_with("//") {

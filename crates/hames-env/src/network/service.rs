@@ -19,7 +19,7 @@ use crate::{Stance, Variables};
 const MAX_INDEX_BYTES: usize = 256 << 20;
 
 /// A service, such as a private registry, that commands may use with the user's credential.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Service {
     url: String,

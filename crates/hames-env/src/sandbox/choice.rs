@@ -13,7 +13,7 @@ use super::{Access, Layout, Outer};
 use crate::wire::{self, Hello};
 
 /// A way to confine commands.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Backend {
     /// Linux namespaces.

@@ -11,7 +11,7 @@ use crate::{CallContext, Turn};
 #[async_trait]
 pub trait Context: Send + Sync {
     /// Its share of the system prompt. Asked for once, before a session's first request.
-    fn system(&self, _request: &ContextRequest<'_>) -> Option<String> {
+    async fn system(&self, _request: &ContextRequest<'_>) -> Option<String> {
         None
     }
 

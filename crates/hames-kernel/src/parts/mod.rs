@@ -17,14 +17,14 @@ pub use context::*;
 pub use env::*;
 use hames_protocol::methods::{Restoration, RestoreParams};
 use hames_protocol::{
-    AgentCertified, Budget, Effects, Effort, Event, Hash, Head, Item, LogSigned, Nanos, SessionId, Values,
+    AgentCertified, Budget, Effects, Effort, Event, Hash, Head, Item, LogSigned, Nanos, SessionId,
 };
 pub use model::*;
 pub use policy::*;
 pub use store::*;
 pub use tool::*;
 
-use crate::{Halt, Secrets, Toolbox, Turn};
+use crate::{CallContext, Halt, Secrets, Turn};
 
 /// Decides what happens next in a turn.
 ///
@@ -34,6 +34,36 @@ use crate::{Halt, Secrets, Toolbox, Turn};
 pub trait Driver: Send + Sync {
     /// Works until nothing is owed, and returns the answer.
     async fn run(&self, turn: &Turn) -> Result<String, Halt>;
+}
+
+/// Carries out a task that the model delegates with the tool `agent`.
+#[async_trait]
+pub trait Worker: Send + Sync {
+    /// What it is good for, in a sentence for the model.
+    fn description(&self) -> String;
+
+    /// What a task may do.
+    fn effects(&self) -> Effects {
+        Effects { external: true, ..Effects::default() }
+    }
+
+    /// Returns its report. When [`CallContext::cancelled`] resolves, it stops its work and returns.
+    async fn work(&self, task: &Task, call: &CallContext) -> Result<String, ToolError>;
+}
+
+/// What a [`Worker`] is asked to do.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Task {
+    /// All that it is told.
+    pub prompt: String,
+}
+
+impl Task {
+    /// A task that says `prompt`.
+    pub fn new(prompt: impl Into<String>) -> Self {
+        Self { prompt: prompt.into() }
+    }
 }
 
 /// The person's editor, which may hold text that is not saved.
@@ -54,6 +84,7 @@ pub trait Compactor: Send + Sync {
 }
 
 /// What a [`Compactor`] may go by.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct CompactRequest<'a> {
     /// The conversation. Every call in it has its result.
@@ -154,24 +185,14 @@ pub struct Models {
     pub effort: Option<Effort>,
 }
 
-/// Everything that one session runs on.
+/// What a session keeps for as long as it is open. The rest is its [`Lineup`](crate::Lineup).
 pub struct Parts {
     /// Where it works.
     pub folder: PathBuf,
     /// The enclosing git root, else the folder.
     pub project: PathBuf,
-    /// The loop.
-    pub driver: Arc<dyn Driver>,
     /// The models that it starts with.
     pub models: Models,
-    /// The tools.
-    pub tools: Toolbox,
-    /// The prompt and fragments, in order.
-    pub contexts: Vec<Arc<dyn Context>>,
-    /// Shortens the conversation when the driver asks.
-    pub compactor: Option<Arc<dyn Compactor>>,
-    /// The policies, each with its row's id.
-    pub policies: Vec<(String, Arc<dyn Policy>)>,
     /// Files and processes.
     pub env: Arc<dyn Env>,
     /// Keeps what the agent changes.
@@ -180,16 +201,12 @@ pub struct Parts {
     pub editor: Option<Arc<dyn Editor>>,
     /// Signs the log.
     pub signer: Option<Arc<dyn Signer>>,
-    /// The watchers.
-    pub observers: Vec<Arc<dyn Observer>>,
     /// What must not reach the log or the model.
     pub secrets: Secrets,
     /// This installation's secret, with which a person's approvals are sealed.
     pub secret_seal: Hash,
     /// Commands that must succeed before any task counts as done.
     pub checks: Vec<String>,
-    /// Values to put in the log when the session opens, such as settings that it is to keep.
-    pub kept: Values,
     /// The caps.
     pub limits: Limits,
     /// Nobody is there to approve.

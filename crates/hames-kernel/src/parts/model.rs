@@ -2,8 +2,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use hames_protocol::{Delta, Hash, Item, ModelProfile, Prompt, Reply, RequestSettings, Usage};
+
+use crate::Turn;
 
 /// Turns one request into a stream of neutral events. It makes one attempt: the kernel retries.
 pub trait Model: Send + Sync {
@@ -16,6 +19,11 @@ pub trait Model: Send + Sync {
     /// Whether it takes requests with [`RequestSettings::compact`].
     fn can_compact(&self) -> bool {
         false
+    }
+
+    /// Another model to take the next step. The request is then reserved and logged for that one.
+    fn choose<'a>(&'a self, _turn: &'a Turn) -> BoxFuture<'a, Option<Arc<dyn Model>>> {
+        Box::pin(async { None })
     }
 
     /// Sends the request. Only a stream that yields [`ModelEvent::Done`] has succeeded.

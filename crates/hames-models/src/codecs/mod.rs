@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use text_calls::parse as parse_text_calls;
 
 /// A model API.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Api {
     /// Chat Completions.

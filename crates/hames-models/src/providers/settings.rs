@@ -32,7 +32,7 @@ const SHAPING: &[&str] = &[
 ];
 
 /// The settings of a provider or a model. docs/models.md explains each.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub(crate) api: Option<Api>,
@@ -75,7 +75,7 @@ pub struct Settings {
 
 macro_rules! choices {
     ($($name:ident { $($(#[$attribute:meta])* $choice:ident),* })*) => {$(
-        #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Serialize, Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "snake_case")]
         pub enum $name { $($(#[$attribute])* $choice),* }
     )*};
@@ -90,7 +90,7 @@ choices! {
     Thinking { Off, Level, Budget }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(untagged, expecting = "expected a variable's name, or a list of them")]
 pub enum Names {
     One(String),
@@ -106,7 +106,7 @@ impl Names {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Seconds(f64);
 
@@ -127,7 +127,7 @@ impl Seconds {
 }
 
 /// Prices as written. Unlike [`Prices`], they tell a missing price from one of 0.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Value")]
 pub struct PriceList(Value);
 

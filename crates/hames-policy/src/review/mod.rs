@@ -19,7 +19,7 @@ const MAX_MESSAGES: usize = 8;
 const MAX_CALL_BYTES: usize = 16_000;
 
 /// The reviewer. Its fields are the settings of its row.
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reviewer {
     /// The highest risk, of 100, that it approves.

@@ -3,6 +3,7 @@
 mod catalogue;
 mod host;
 mod loaded;
+mod parts;
 mod server;
 mod sessions;
 mod setup;
@@ -12,6 +13,7 @@ mod work;
 pub use catalogue::*;
 pub use host::*;
 pub use loaded::*;
+pub use parts::*;
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
 pub use server::*;
@@ -76,6 +78,8 @@ methods! {
     "files/search": FileSearchParams => Vec<String>,
     "job/stop": StopJobParams => (),
     "commands/list": CommandsParams => Vec<CommandListing>,
+    "parts/list": PartsParams => Vec<PartRow>,
+    "parts/change": ChangePartsParams => Vec<String>,
     "models/list": ModelsParams => Vec<ModelListing>,
     "providers/list": ProvidersParams => Vec<ProviderListing>,
     "providers/login": LoginParams => (),

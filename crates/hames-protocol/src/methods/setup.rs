@@ -13,8 +13,8 @@ use crate::Fragment;
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Setup {
-    /// The parts to start from. By default a resumed session's own, else `coding`.
-    pub profile: Option<Profile>,
+    /// The parts to start from: `coding`, `minimal`, `embedded`, or one of the user's profiles. By default a resumed session's own, else `coding`.
+    pub profile: Option<String>,
     /// The folder to work in; by default, the server's.
     pub folder: PathBuf,
     /// The client's environment variables; by default, the server's. Commands get these, less provider keys.
@@ -66,16 +66,6 @@ impl std::fmt::Debug for Setup {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Setup").field("folder", &self.folder).finish_non_exhaustive()
     }
-}
-
-/// A set of parts to start from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Profile {
-    /// The coding agent.
-    Coding,
-    /// Only the host's prompt and tools: no shell, files or checkpoints, and no configuration from the user's home.
-    Embedded,
 }
 
 /// One configuration key, set by the client.

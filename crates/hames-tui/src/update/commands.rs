@@ -45,6 +45,8 @@ const COMMANDS: &[(&str, &str, &str, Run)] = &[
     ("status", "", "the session, its model and its limits", |app, session, _| reports::status(app, session)),
     ("permissions", "", "the mode and the rules in force", |app, _, _| reports::permissions(app)),
     ("loaded", "[KIND]", "instructions, skills, hooks and servers, and what was skipped", loaded::list),
+    ("parts", "[rollback]", "the parts that the agent runs on; take back its last patch", loaded::parts),
+    ("reload", "", "read the parts and plugins again", loaded::reload),
     ("trust", "", "read and trust the project's hooks, servers and settings", |app, session, _| {
         when_idle(app, |app| trust::ask(app, session))
     }),

@@ -1,7 +1,7 @@
-//! What a session has loaded: `/loaded`, `/mcp` and `/memory`.
+//! What a session has loaded: `/loaded`, `/parts`, `/mcp` and `/memory`.
 
 use hames_protocol::SessionId;
-use hames_protocol::methods::{Loaded, LoadedParams};
+use hames_protocol::methods::{ChangePartsParams, Loaded, LoadedParams, PartRow, PartsChange, PartsParams};
 
 use crate::state::dialog::{Dialog, choice};
 use crate::state::entry::{Entry, Level};
@@ -28,6 +28,44 @@ pub fn list(app: &mut App, session: SessionId, kind: &str) {
         };
         let entry = Entry::Loaded(all.into_iter().map(shown).collect());
         app.entries.push(entry);
+    });
+}
+
+pub fn parts(app: &mut App, session: SessionId, word: &str) {
+    match word {
+        "rollback" => change(app, session, PartsChange::Rollback),
+        "" => app.call(PartsParams { session: Some(session), ..Default::default() }, |app, rows| {
+            let line = |row: PartRow| {
+                let settings: String =
+                    row.settings.iter().map(|setting| format!(" · {}", setting.line())).collect();
+                let source = if row.source.starts_with("the built-in") {
+                    String::new()
+                } else {
+                    format!(" · from {}", app.short_path(&row.source))
+                };
+                (row.id.clone(), format!("{}{settings}{source}", row.uses()))
+            };
+            let entry = Entry::Report("Parts".into(), rows.into_iter().map(line).collect());
+            app.entries.push(entry);
+        }),
+        _ => app.note(Level::Error, format!("/parts takes nothing, or `rollback`, and not {word:?}.")),
+    }
+}
+
+pub fn reload(app: &mut App, session: SessionId, _: &str) {
+    change(app, session, PartsChange::Reload);
+}
+
+fn change(app: &mut App, session: SessionId, change: PartsChange) {
+    app.call(ChangePartsParams { session, change }, |app, lines| {
+        app.note(
+            Level::Info,
+            if lines.is_empty() {
+                "No part has changed.".into()
+            } else {
+                format!("From the next step: {}.", lines.join("; "))
+            },
+        );
     });
 }
 

@@ -68,6 +68,10 @@ pub enum Command {
     Policy(Box<PolicyArgs>),
     /// Show the instructions, skills, hooks and servers that a session here loads or skips, and why
     Loaded(Box<super::loaded::LoadedArgs>),
+    /// Show each part of the agent: what it uses, its settings, and which layer set them
+    Parts(Box<super::parts::PartsArgs>),
+    /// Make, test, install, trust, update or remove plugins
+    Plugin(Box<super::plugin::PluginArgs>),
     /// Preview, then convert, the set-up of Claude Code, Codex, Cursor or OpenCode, or one of their sessions
     Import(Box<super::import::ImportArgs>),
     /// Add, list, remove or log in to MCP servers, or be one
@@ -204,6 +208,12 @@ pub struct ConfigArgs {
     /// Work in this folder
     #[arg(short = 'C', value_name = "DIR", global = true)]
     pub folder: Option<PathBuf>,
+    /// Start from coding, minimal, embedded or a profile of your own [default: coding, or the session's]
+    #[arg(long, value_name = "NAME", global = true)]
+    pub profile: Option<String>,
+    /// Use the plugin in this folder without installing it, which trusts it; may be repeated
+    #[arg(long, value_name = "DIR", global = true)]
+    pub plugin: Vec<PathBuf>,
     /// Apply this TOML file after your own configuration; may be repeated
     #[arg(long, value_name = "FILE", global = true)]
     pub config: Vec<PathBuf>,

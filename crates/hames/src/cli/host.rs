@@ -82,12 +82,13 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
     let folder = folder.canonicalize().map_err(|error| {
         Failure::usage(format!("cannot work in {}: {error}; name a folder with -C", folder.display()))
     })?;
-    let added = agent
-        .rights
-        .add_dir
-        .iter()
-        .map(|path| Ok(absolute(path)?.display().to_string()))
-        .collect::<Result<Vec<_>, Failure>>()?;
+    let listed = |paths: &[PathBuf]| {
+        let all = paths
+            .iter()
+            .map(|path| Ok(absolute(path)?.display().to_string()))
+            .collect::<Result<Vec<_>, Failure>>();
+        all.map(|all| json!(Some(all).filter(|all| !all.is_empty())))
+    };
     let flags = [
         ("--model", "model", json!(agent.model)),
         ("--base-url", "base_url", json!(agent.base_url)),
@@ -102,7 +103,8 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
         ("--max-time", "max_time", json!(agent.max_time)),
         ("--allow", "permissions.allow", json!(agent.rights.allow)),
         ("--deny", "permissions.deny", json!(agent.rights.deny)),
-        ("--add-dir", "add_dirs", json!(Some(added).filter(|added| !added.is_empty()))),
+        ("--add-dir", "add_dirs", listed(&agent.rights.add_dir)?),
+        ("--plugin", "plugins", listed(&config.plugin)?),
     ];
     let flags = flags
         .into_iter()
@@ -119,6 +121,7 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
     let server_files = config.mcp_config.iter().filter_map(|path| path.canonicalize().ok());
     let (trust_project, bare) = (config.trust_project, config.bare);
     Ok(Setup {
+        profile: config.profile.clone(),
         folder,
         env,
         config_files,

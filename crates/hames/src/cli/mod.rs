@@ -18,7 +18,9 @@ mod mcp;
 mod memory;
 mod models;
 mod output;
+mod parts;
 mod piped;
+mod plugin;
 mod policy;
 mod report;
 mod sandbox;
@@ -103,6 +105,8 @@ fn dispatch() -> Result<(), Failure> {
         Command::Identity(args) => audit::identity(args),
         Command::Trust(args) => block_on(policy::trust(args)),
         Command::Loaded(args) => block_on(loaded::run(*args)),
+        Command::Parts(args) => block_on(parts::run(*args)),
+        Command::Plugin(args) => block_on(plugin::run(*args)),
         Command::Import(args) => block_on(import::run(*args)),
         Command::Mcp(args) => block_on(mcp::run(*args)),
         Command::Memory(args) => block_on(memory::run(*args)),

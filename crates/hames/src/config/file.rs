@@ -56,7 +56,9 @@ pub fn parse(path: &Path, text: &str, table: &mut Table) -> Result<(), String> {
         for (name, value) in fields {
             let key = super::joined(&prefix, name.get_ref());
             match value.get_ref() {
-                DeValue::Table(inner) if !inner.is_empty() && prefix != "hooks." => {
+                DeValue::Table(inner)
+                    if !inner.is_empty() && prefix != "hooks." && !super::is_whole(&key) =>
+                {
                     tables.push((key + ".", inner.clone()))
                 }
                 _ => table.set(

@@ -161,9 +161,10 @@ impl Wiring<'_> {
             );
             self.notices.borrow_mut().push(notice);
         }
-        for (key, why) in
-            [("env", "set these before you start hames"), ("enabledPlugins", "plugins are not read")]
-        {
+        for (key, why) in [
+            ("env", "set these before you start hames"),
+            ("enabledPlugins", "install each with `hames plugin add`"),
+        ] {
             let other = |_| Loaded { kind: "other".into(), ..row(key.into(), why.into(), true) };
             self.foreign_rules.extend(json.get(key).map(other));
         }

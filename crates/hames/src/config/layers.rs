@@ -1,4 +1,4 @@
-//! The order of the layers: the profile or saved defaults, the user's file, the project's, the variables, a resumed session, and this run.
+//! The order of the layers: the profile, saved defaults, the user's file, the project's, the variables, a resumed session, and this run.
 
 use hames_kernel::State;
 use hames_policy::{KEPT_MODE, Mode};
@@ -7,13 +7,12 @@ use hames_protocol::{ModelProfile, dollars};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Level, Project, Table, file, joined, saved};
+use super::{Level, Profile, Project, Table, file, is_unknown, joined, saved};
 use crate::Host;
 use crate::routing::{OF_ENDPOINT, SHARED};
 use crate::wiring::KEPT_EFFORT;
 
 const VARIABLES: &[(&str, &str)] = &[("HAMES_MODEL", "model"), ("HAMES_BASE_URL", "base_url")];
-const EMBEDDED: &str = "the embedded profile";
 const LOG: &str = "the session's log";
 
 impl Table {
@@ -23,18 +22,21 @@ impl Table {
         project: &Project,
         resumed: Option<(&State, Option<&ModelProfile>)>,
         setup: &Setup,
-        embedded: bool,
+        profile: &Profile,
     ) -> Result<(Self, Vec<String>), String> {
-        let (mut table, mut run, mut notices) = (Self::default(), Self::default(), Vec::new());
-        if embedded {
-            table.set("parts.env.use", "none".into(), EMBEDDED);
-            table.set("parts.context.prompt.text", include_str!("embedded.md").into(), EMBEDDED);
-        } else if !setup.bare {
+        let (mut table, mut run, mut notices) = (profile.table.clone(), Self::default(), Vec::new());
+        table.assign_hooks(Level::User);
+        if !setup.mcp_servers.is_empty() && table.0.contains_key("parts.tool.*.enabled") {
+            for tool in ["mcp", "tool_search", "tool_call"] {
+                table.set(&format!("parts.tool.{tool}.enabled"), true.into(), "the session's MCP servers");
+            }
+        }
+        if !profile.is_embedded && !setup.bare {
             let mut own = Self::default();
             if user_file.exists() {
                 file::apply(user_file, &mut own)?;
             }
-            table = saved::load(data_folder)?;
+            table.extend(saved::load(data_folder)?);
             let imported = data_folder.join("imported.toml");
             if imported.exists() {
                 file::apply(&imported, &mut table)?;
@@ -165,7 +167,10 @@ impl Table {
                 .strip_prefix("parts.model.")
                 .or(matches!(&**key, "api" | "context_window").then_some(key));
             own.and_then(|own| own.split('.').next()).is_none_or(|own| {
-                own == "use" || SHARED.contains(&own) || (keeps_endpoint && OF_ENDPOINT.contains(&own))
+                // Such as `use`, and the settings of a plugin.
+                is_unknown::<hames_models::Settings>(own)
+                    || SHARED.contains(&own)
+                    || (keeps_endpoint && OF_ENDPOINT.contains(&own))
             })
         });
     }

@@ -31,6 +31,11 @@ pub struct Managed {
     pub checks: Vec<String>,
     pub retention_days: Option<NonZeroU64>,
     pub handover: Handover,
+    /// Folders of plugins that every session has.
+    pub plugins: Vec<String>,
+    /// Rows that no other layer can change.
+    #[serde(skip)]
+    pub pins: Table,
     #[serde(skip)]
     pub ceiling: Ceiling,
     #[serde(skip)]
@@ -62,7 +67,8 @@ impl Managed {
         if let Some((_, entry, _)) = table.2.first() {
             return Err(format!("{}: `hooks` belong in a configuration, and not in a policy", entry.origin));
         }
-        let mut managed = Self { rules: table.rules(project, home)?, ..table.parse("")? };
+        let pins = table.take_rows();
+        let mut managed = Self { pins, rules: table.rules(project, home)?, ..table.parse("")? };
         if let Some(allowing) = managed.rules.iter().find(|written| written.effect == Effect::Allow) {
             return Err(format!(
                 "{}: a policy only restricts; `permissions.allow` belongs in a configuration",

@@ -1,10 +1,12 @@
 //! Configuration: layers of dotted keys, each of which remembers where it was set.
 
+mod delegated;
 mod file;
 mod foreign;
 mod layers;
 mod managed;
 mod permissions;
+pub mod profile;
 mod project;
 mod rows;
 pub mod saved;
@@ -12,22 +14,40 @@ mod settings;
 
 use std::collections::BTreeMap;
 
+pub use delegated::{Author, Patch};
+pub use file::read as read_text;
 pub use foreign::Foreign;
 use hames_kernel::nearest;
+use hames_kernel::rules::wildcard;
 use hames_protocol::methods::Setting;
 pub use managed::Managed;
 pub use permissions::{Effect, Written, absolute};
+pub use profile::Profile;
 pub use project::Project;
 pub use rows::{DEFAULTS, Row};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-pub use settings::Settings;
+pub use settings::{Settings, Time};
 
 #[derive(Clone, Debug)]
 struct Entry {
     value: Value,
     /// Such as `config.toml:3` or `--max-steps`.
     origin: String,
+    /// Who set it, unless that was the user or a managed policy.
+    by: Option<Author>,
+    /// What it has replaced, the latest first. Kept for a `use`, which may wrap that, and for `plugins`, which add up.
+    under: Vec<Entry>,
+}
+
+impl Entry {
+    fn new(value: Value, origin: &str) -> Self {
+        Self { value, origin: origin.into(), by: None, under: Vec::new() }
+    }
+
+    fn history(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.under)
+    }
 }
 
 /// On whose word something is there.
@@ -44,15 +64,46 @@ pub enum Level {
 pub struct Table(BTreeMap<String, Entry>, Vec<(Effect, Entry)>, Vec<(String, Entry, Level)>);
 
 impl Table {
-    fn extend(&mut self, later: Self) {
-        self.0.extend(later.0);
+    pub fn extend(&mut self, later: Self) {
+        for pattern in later.0.keys().filter(|key| key.starts_with("parts.") && key.contains('*')) {
+            self.0.retain(|key, _| !wildcard(pattern, key));
+        }
+        later.0.into_iter().for_each(|(key, entry)| self.insert(key, entry));
         self.1.extend(later.1);
         self.2.extend(later.2);
     }
 
+    fn insert(&mut self, key: String, mut entry: Entry) {
+        if let Some(mut earlier) = self.0.remove(&key).filter(|_| key.ends_with(".use") || key == "plugins") {
+            let older = std::mem::take(&mut earlier.under);
+            entry.under.extend([earlier].into_iter().chain(older));
+        }
+        self.0.insert(key, entry);
+    }
+
+    /// Takes out the keys below `parts`.
+    fn take_rows(&mut self) -> Self {
+        self.0.retain(|key, entry| key != "parts" || !entry.value.is_object());
+        Self(self.0.extract_if(.., |key, _| key.starts_with("parts.")).collect(), Vec::new(), Vec::new())
+    }
+
+    /// The folders that `plugins` names in any layer, the lowest first, each with its origin.
+    pub fn plugins(&self) -> Vec<(&str, &str)> {
+        let layers = Vec::from_iter(self.0.get("plugins").into_iter().flat_map(Entry::history));
+        let folders = layers.into_iter().rev().flat_map(|entry| {
+            entry
+                .value
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(|folder| Some((folder.as_str()?, &*entry.origin)))
+        });
+        folders.collect()
+    }
+
     /// Each event, what is listed under it, and its file.
     pub fn hooks(&self) -> impl Iterator<Item = (&str, &Value, &str, Level)> {
-        self.2.iter().map(|(event, Entry { value, origin }, level)| {
+        self.2.iter().map(|(event, Entry { value, origin, .. }, level)| {
             let file = origin.rsplit_once(':').filter(|(_, line)| line.parse::<u64>().is_ok());
             (event.as_str(), value, file.map_or(origin.as_str(), |(file, _)| file), *level)
         })
@@ -68,8 +119,10 @@ impl Table {
 
     /// Each key with its value and origin. What may hold a credential is left out.
     pub fn shown(&self) -> Vec<Setting> {
-        let shown = |(key, Entry { value, origin }): (&String, &Entry)| Setting {
-            value: if ["headers", "key_command", "tool.mcp.servers."].iter().any(|part| key.contains(part)) {
+        let shown = |(key, Entry { value, origin, .. }): (&String, &Entry)| Setting {
+            value: if ["headers", "key_command", "tool.mcp.servers."].iter().any(|part| key.contains(part))
+                || crate::credentials::is_credential(key)
+            {
                 Value::Null
             } else {
                 value.clone()
@@ -78,6 +131,11 @@ impl Table {
             source: origin.clone(),
         };
         self.0.iter().map(shown).collect()
+    }
+
+    /// Each key with its value, credentials too.
+    pub fn whole(&self) -> impl Iterator<Item = (String, &Value)> {
+        self.0.iter().map(|(key, entry)| (key.replace(DOT, "."), &entry.value))
     }
 
     /// The texts of the keys that end so.
@@ -91,16 +149,16 @@ impl Table {
 
     fn set(&mut self, key: &str, value: Value, origin: &str) {
         if let Some(effect) = Effect::of_key(key) {
-            return self.1.push((effect, Entry { value, origin: origin.into() }));
+            return self.1.push((effect, Entry::new(value, origin)));
         }
         if let Some(event) = key.strip_prefix("hooks.") {
-            return self.2.push((event.into(), Entry { value, origin: origin.into() }, Level::Run));
+            return self.2.push((event.into(), Entry::new(value, origin), Level::Run));
         }
         match value {
-            Value::Object(fields) if !fields.is_empty() || key == "hooks" => fields
+            Value::Object(fields) if (!fields.is_empty() && !is_whole(key)) || key == "hooks" => fields
                 .into_iter()
                 .for_each(|(name, value)| self.set(&joined(&format!("{key}."), &name), value, origin)),
-            value => drop(self.0.insert(key.into(), Entry { value, origin: origin.into() })),
+            value => self.insert(key.into(), Entry::new(value, origin)),
         }
     }
 
@@ -129,6 +187,17 @@ impl Table {
             format!("{origin}: unknown key `{prefix}{key}`; {hint}")
         })
     }
+}
+
+/// A tool's JSON Schema is one value: its keys are not configuration, and a later one is not merged into it.
+fn is_whole(key: &str) -> bool {
+    key.starts_with("parts.tool.") && key.ends_with(".parameters") && key.matches('.').count() == 3
+}
+
+/// Whether `T` has no field of this name.
+fn is_unknown<T: DeserializeOwned>(name: &str) -> bool {
+    serde_json::from_value::<T>(serde_json::json!({name: null}))
+        .is_err_and(|error| error.to_string().starts_with("unknown field"))
 }
 
 /// Stands for a dot within a name, such as a model's.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use hames_protocol::methods::Untrusted;
 use hames_protocol::{Hash, Rule};
 
-use super::{Effect, Level, Table, file};
+use super::{Effect, Entry, Level, Table, file};
 
 #[derive(Clone)]
 pub struct Project {
@@ -105,6 +105,21 @@ impl Project {
         own.assign_hooks(Level::Project);
         table.2.append(&mut own.2);
         if trusted_once || self.is_trusted(Hash::of(&text)) {
+            // Trust in this file says nothing of code that it only names.
+            let is_users = |(key, entry): &(&String, &Entry)| match key.as_str() {
+                "parts.store.use" | "parts.env.use" => {
+                    entry.value.as_str().is_some_and(|used| used.contains('/'))
+                }
+                key => key == "plugins",
+            };
+            if let Some((key, Entry { origin, .. })) = own.0.iter().find(is_users) {
+                let remedy = if key == "plugins" {
+                    "use `hames plugin add --project`"
+                } else {
+                    "set it in your own configuration"
+                };
+                return Err(format!("{origin}: a project cannot choose a plugin with `{key}`; {remedy}"));
+            }
             table.extend(own);
             return Ok(None);
         }

@@ -17,7 +17,7 @@ pub const DEFAULT_STEPS: u64 = 1_000;
 const DEFAULT_TIME: Duration = Duration::from_secs(8 * 3_600);
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub model: Option<String>,
@@ -38,12 +38,15 @@ pub struct Settings {
     pub models: BTreeMap<String, hames_models::Settings>,
     pub add_dirs: Vec<PathBuf>,
     pub retention_days: Option<NonZeroU64>,
+    /// Folders of plugins to use without installing them.
+    #[serde(rename = "plugins")]
+    _plugins: Vec<PathBuf>,
     /// The lists themselves are kept apart. This is here to name a misspelled one.
     #[serde(rename = "permissions")]
     _permissions: Lists,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Lists {
     allow: (),
@@ -51,7 +54,7 @@ struct Lists {
     deny: (),
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct TokenWeights {
     uncached_input: Option<Amount>,
@@ -59,7 +62,7 @@ struct TokenWeights {
     output: Option<Amount>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Amount(pub f64);
 
@@ -75,7 +78,7 @@ impl TryFrom<f64> for Amount {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "Value")]
 pub struct Time(pub Duration);
 
@@ -100,8 +103,7 @@ impl TryFrom<Value> for Time {
 impl Settings {
     pub fn from_table(table: &Table) -> Result<Self, String> {
         let mut own = table.clone();
-        own.0
-            .retain(|key, entry| !(key.starts_with("parts.") || (key == "parts" && entry.value.is_object())));
+        own.take_rows();
         if let Some((_, entry)) = table.0.iter().find(|(key, _)| key.rsplit('.').next() == Some("api_key")) {
             return Err(format!(
                 "{}: keys are not read from configuration; use `hames login`, `key_env` or the variable HAMES_API_KEY",

@@ -15,9 +15,9 @@ use crate::{Part, Row, Wiring, credentials};
 const ALLOWS: &str = "these hooks to run outside the sandbox with all of your rights, \
     as does whatever they start, such as tests that the agent can change";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     /// Hooks whose names hold one of these are left out.
     skip: Vec<String>,
 }
@@ -26,16 +26,38 @@ impl Wiring<'_> {
     fn hooks(&self) -> &[(Level, Arc<Hook>)] {
         self.hooks.get_or_init(|| {
             let (project, mut all) = (&self.project, Vec::new());
-            let mut add = |level, origin: &str, folder: &Path, base: &Path, event: &str, listed: &_| {
-                let (origin, folder, home) = (origin.into(), folder.into(), self.home());
-                let source =
-                    Arc::new(Source { origin, folder, base: base.into(), project: project.clone(), home });
-                let hooks =
-                    Hook::all(event, listed, &source, &|rule| self.claudes_rule(rule, false, base, project));
-                all.extend(hooks.into_iter().map(|hook| (level, Arc::new(hook))));
-            };
+            let mut add =
+                |level, origin: &str, folder: &Path, base: &Path, event: &str, listed: &_, variables| {
+                    let (origin, folder, home) = (origin.into(), folder.into(), self.home());
+                    let source = Arc::new(Source {
+                        origin,
+                        folder,
+                        base: base.into(),
+                        project: project.clone(),
+                        home,
+                        variables,
+                    });
+                    let hooks = Hook::all(event, listed, &source, &|rule| {
+                        self.claudes_rule(rule, false, base, project)
+                    });
+                    all.extend(hooks.into_iter().map(|hook| (level, Arc::new(hook))));
+                };
             for (event, listed, origin, level) in self.table.hooks() {
-                add(level, origin, project, project, event, listed);
+                add(level, origin, project, project, event, listed, Vec::new());
+            }
+            // The person has read these when they trusted their package.
+            for package in &self.packages {
+                for (event, listed) in &package.contents.hooks {
+                    add(
+                        Level::User,
+                        &format!("the plugin {}", package.name()),
+                        project,
+                        project,
+                        event,
+                        listed,
+                        package.variables(),
+                    );
+                }
             }
             let mut are_claudes_off = false;
             for (file, json) in self.foreign.iter().filter_map(|file| Some((file, file.json.as_ref().ok()?)))
@@ -47,7 +69,15 @@ impl Wiring<'_> {
                 let base = if is_projects { &file.base } else { project };
                 let folder = if file.is_cursors() { &file.base } else { base };
                 for (event, listed) in json["hooks"].as_object().into_iter().flatten().filter(|_| !is_off) {
-                    add(file.level, &file.path.display().to_string(), folder, base, event, listed);
+                    add(
+                        file.level,
+                        &file.path.display().to_string(),
+                        folder,
+                        base,
+                        event,
+                        listed,
+                        Vec::new(),
+                    );
                 }
             }
             all

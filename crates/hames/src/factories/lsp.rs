@@ -26,9 +26,9 @@ const KNOWN: &[(&str, &str)] = &[
 const ALLOWS: &str =
     "running the installed ones on it, with the rights of a command; some run a project's build scripts";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     wait_ms: Option<u64>,
     servers: BTreeMap<String, Launch>,
 }
@@ -72,7 +72,8 @@ pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
         return Ok(Part::Several(Vec::new()));
     }
     let mut all = Vec::new();
-    for (name, Launch { command, extensions }) in servers {
+    let packaged = wiring.packages.iter().flat_map(|package| package.contents.languages.clone());
+    for (name, Launch { command, extensions }) in servers.into_iter().chain(packaged) {
         let extensions =
             extensions.iter().map(|extension| extension.trim_start_matches('.').to_lowercase()).collect();
         if command.is_empty() {
@@ -84,7 +85,7 @@ pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
         all.push((name, Launch { command, extensions }));
     }
     let is_remote = wiring.isolation.get() == Some(&Isolation::Remote);
-    if !is_remote {
+    if !is_remote && !wiring.setup.bare {
         all.extend(installed(wiring));
     }
     Ok(Part::Several(if all.is_empty() {

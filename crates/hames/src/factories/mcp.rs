@@ -17,9 +17,10 @@ const ALLOWS: &str = "these MCP servers to run outside the sandbox with all of y
     as does whatever they load, and to get the variables that they name";
 const OF_SESSION: &str = "--mcp-config or the client";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
+    #[schemars(with = "BTreeMap<String, Map<String, Value>>")]
     servers: BTreeMap<String, BTreeMap<Key, Value>>,
 }
 
@@ -164,8 +165,21 @@ fn to_trust(Source { entries, base, .. }: &Source, wiring: &Wiring) -> String {
 
 fn gather(row: &Row, wiring: &Wiring) -> Result<Servers, String> {
     let (Settings { servers }, mut skipped) = (row.settings()?, Vec::new());
-    let mut sources =
-        if wiring.embedded || wiring.setup.bare { Vec::new() } else { files(wiring, &mut skipped) };
+    let mut sources = if wiring.profile.is_embedded || wiring.setup.bare {
+        Vec::new()
+    } else {
+        files(wiring, &mut skipped)
+    };
+    for package in &wiring.packages {
+        let (name, servers) = (package.name(), package.contents.servers.clone().into_iter());
+        let entries = servers.map(|(server, entry)| (format!("plugin_{name}_{server}"), entry)).collect();
+        sources.push(Source {
+            origin: format!("the plugin {name}"),
+            base: wiring.folder.clone(),
+            needs_trust: false,
+            entries,
+        });
+    }
     let plain =
         |entry: BTreeMap<Key, _>| Map::from_iter(entry.into_iter().map(|(Key(key), value)| (key, value)));
     let servers = servers.into_iter().map(|(name, entry)| (name, plain(entry)));
@@ -231,7 +245,7 @@ fn gather(row: &Row, wiring: &Wiring) -> Result<Servers, String> {
             clients: Box::new(move |address| hames_models::client_builder(address, &variables)),
             tokens: wiring.host.data_folder.join("mcp-tokens"),
             roots: Some(own)
-                .filter(|_| !wiring.embedded)
+                .filter(|_| !wiring.profile.is_embedded)
                 .into_iter()
                 .chain(&wiring.added_folders)
                 .cloned()

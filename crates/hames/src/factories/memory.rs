@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use hames_agent::memory::{Learner, Library, Marker, Pending, ROLE, Recall, Trigger, Words, slug};
 use hames_kernel::parts::{Model, Store, StoreError, Weights};
-use hames_protocol::methods::{CloseParams, CreateParams, Profile, Setup, StartParams};
+use hames_protocol::methods::{CloseParams, CreateParams, Setup, StartParams};
 use hames_protocol::{Budget, Event, Hash, Nanos, Outcome, Payload, RpcError, SessionId, TurnEnded, dollars};
 use serde::Deserialize;
 use serde_json::json;
@@ -20,9 +20,9 @@ const CHOSEN: &str = "for-memory";
 /// A process that exits with its session then starts no request, which the next would pay for again.
 const SETTLE: Duration = Duration::from_millis(250);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     learn: Option<bool>,
     agent: Option<String>,
     index_bytes: usize,
@@ -274,7 +274,7 @@ impl Memory {
         let config =
             config.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value));
         let setup = Setup {
-            profile: Some(Profile::Embedded),
+            profile: Some(crate::config::profile::EMBEDDED.into()),
             folder: self.pending.0.clone(),
             env: self.setup.env.clone(),
             config: config

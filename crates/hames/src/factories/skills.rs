@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hames_agent::{Instructions, Places, SkillTool, Skills};
+use hames_agent::{Instructions, Packaged, Places, SkillTool, Skills};
 use hames_protocol::{Rule, RuleKind};
 use serde::Deserialize;
 
+use crate::packages::Package;
 use crate::wiring::sorted;
 use crate::{Part, Row, Wiring};
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     list_tokens: u64,
 }
 
@@ -46,6 +47,13 @@ fn places(wiring: &Wiring) -> Places {
         home.iter().flat_map(|home| hames_env::CREDENTIALS.iter().map(|name| real(home.join(name))));
     let managed = wiring.managed.iter().flat_map(|managed| [&managed.ceiling.deny, &managed.ceiling.ask]);
     let restricted = managed.chain([&rules.deny, &rules.ask]).flat_map(|rules| read(rules));
+    let packaged = |package: &Arc<Package>| Packaged {
+        name: package.name().into(),
+        root: package.root(),
+        skills: package.contents.skills.clone(),
+        commands: package.contents.commands.clone(),
+        variables: package.variables(),
+    };
     Places {
         folder: wiring.folder.clone(),
         project: wiring.project.clone(),
@@ -54,6 +62,13 @@ fn places(wiring: &Wiring) -> Places {
         data: real(wiring.host.data_folder.clone()),
         closed: credentials.chain(restricted).collect(),
         opened: read(&rules.allow),
+        packages: wiring
+            .packages
+            .iter()
+            .filter(|package| package.contents.feeds("skills"))
+            .map(packaged)
+            .collect(),
+        only_packages: wiring.setup.bare && !wiring.packages.is_empty(),
         home,
     }
 }

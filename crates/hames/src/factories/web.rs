@@ -14,16 +14,16 @@ const BRAVE_KEY: &str = "BRAVE_API_KEY";
 const PROVIDER_FEE: f64 = 0.01;
 const BRAVE_FEE: f64 = 0.005;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+pub struct Settings {
     search: Option<Engine>,
     url: Option<String>,
     token_env: Option<String>,
     fee: Option<f64>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Engine {
     Provider,

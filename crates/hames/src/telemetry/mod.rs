@@ -24,7 +24,7 @@ const POST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest that a closing session waits for the collector.
 const LAST_WAIT: Duration = Duration::from_millis(500);
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     endpoint: Option<String>,

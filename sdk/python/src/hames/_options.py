@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, TypedDict
 
 from ._tools import AnyTool
 from .errors import Invalid
-from .protocol import Approval, Fragment, Profile, Setup, Verdict
+from .protocol import Approval, Fragment, Setup, Verdict
 
 Decision: TypeAlias = bool | Verdict | None
 Approver: TypeAlias = Callable[[Approval], Decision | Awaitable[Decision]] | Literal["wait"] | None
@@ -30,7 +30,7 @@ class SessionOptions(TypedDict, total=False):
     """Your own names for a new session, by which it is listed, costed and deleted."""
     approve: Approver
     """Answers approvals, or with `"wait"` lets another process. Without it, an approval raises `ApprovalPending`."""
-    profile: Profile
+    profile: str
     """`embedded`, the default, has only your prompt and tools. `coding` is the coding agent."""
     folder: str | os.PathLike[str]
     config: Mapping[str, Any]

@@ -1,0 +1,153 @@
+//! `hames plugin test`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use hames::packages::{Cache, Package};
+use hames::parts::Driver;
+use hames::protocol::methods::*;
+use hames::protocol::{CallStatus, Content};
+use hames::{Halt, Host, Part, Runtime, Turn, conformance};
+use hames_bridge::plugins::{Described, Kind};
+use serde_json::{Value, json};
+
+use super::installed::Installed;
+use crate::cli::output::print;
+use crate::cli::{Failure, host};
+
+const NAME: &str = "hames plugin test";
+
+fn with(mut setup: Setup, settings: &[(&str, Value)]) -> Setup {
+    let settings = settings.iter().map(|(key, value)| Setting {
+        key: (*key).into(),
+        value: value.clone(),
+        source: NAME.into(),
+    });
+    setup.settings.extend(settings);
+    setup
+}
+
+pub async fn run(setup: Setup, target: &str, tool: Option<String>, arguments: &str) -> Result<(), Failure> {
+    let arguments: Value = serde_json::from_str(arguments)
+        .map_err(|error| Failure::usage(format!("the tool's arguments are not JSON: {error}")))?;
+    let (host, folder) = (host::host(&setup)?, setup.folder.join(target));
+    let (package, source) = if folder.is_dir() || target.contains('/') {
+        let name = folder
+            .canonicalize()
+            .unwrap_or_default()
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned();
+        (Cache::new(&host).take(&folder, Path::new(target), &name).map_err(Failure::usage)?, Some(folder))
+    } else {
+        (Installed::open(&setup)?.package(target)?, None)
+    };
+    if source.is_none() && !package.is_trusted() {
+        return Err(Failure::usage(format!(
+            "{target} is not trusted, so it runs nothing; read it with `hames plugin trust {target}`"
+        )));
+    }
+    let (parts, rows) = Runtime::new(host.clone()).try_package(&setup, &package)?;
+    print(&package.summary())?;
+    let mut failed = 0;
+    for part in &parts {
+        let used = format!("{}/{}", package.name(), part.name);
+        let ids = Vec::from_iter(
+            rows.iter()
+                .filter(|row| row.implementation == used || row.wraps.contains(&used))
+                .map(|row| row.id.as_str()),
+        );
+        let place =
+            if ids.is_empty() { "in no row".into() } else { format!("in parts.{}", ids.join(", parts.")) };
+        print(&format!("ok    {} {used}, {place}", part.kind))?;
+        if matches!(part.kind, Kind::Store | Kind::Env) {
+            let report = suite(&host, &setup, &package, part).await?;
+            for (check, outcome) in &report {
+                print(
+                    &outcome.as_ref().map_or_else(
+                        |why| format!("FAIL    {check}: {why}"),
+                        |()| format!("ok      {check}"),
+                    ),
+                )?;
+            }
+            let failures = report.iter().filter(|(_, outcome)| outcome.is_err()).count();
+            package.set_passed(&part.name, failures == 0).map_err(Failure::failed)?;
+            failed += failures;
+        }
+    }
+    if failed > 0 {
+        return Err(Failure::failed(format!(
+            "{failed} of the checks failed, and what fails its suite cannot be used"
+        )));
+    }
+    let Some(tool) = tool else { return Ok(()) };
+    call(host, with(setup, &[("plugins", json!(Vec::from_iter(source)))]), Caller(tool, arguments)).await
+}
+
+/// With a data folder and a project of its own, so that the user's sessions and files are out of its reach.
+async fn suite(
+    host: &Host,
+    setup: &Setup,
+    package: &Package,
+    part: &Described,
+) -> Result<conformance::Report, Failure> {
+    let scratch = tempfile::tempdir().map_err(Failure::failed)?;
+    let root = scratch.path().canonicalize().map_err(Failure::failed)?;
+    let (mut own, folder) = (host.clone(), root.join("project"));
+    own.data_folder = root.join("data");
+    std::fs::create_dir_all(folder.join(".git")).map_err(Failure::failed)?;
+    let copy =
+        Cache::new(&own).take(&package.root(), &package.root(), package.name()).map_err(Failure::failed)?;
+    copy.set_passed(&part.name, true).map_err(Failure::failed)?;
+    let (row, used) = (format!("parts.{}.use", part.kind), format!("{}/{}", package.name(), part.name));
+    let setup = with(
+        Setup { folder: folder.clone(), bare: true, ..setup.clone() },
+        &[("plugins", json!([package.root()])), (&row, used.into())],
+    );
+    let runtime = Runtime::new(own);
+    if part.kind == Kind::Store {
+        return Ok(conformance::check_store(&*runtime.store(&setup)?).await);
+    }
+    let env = runtime.sandbox(&setup)?.env;
+    let report = conformance::check_env(&*env, &folder).await;
+    env.close().await;
+    Ok(report)
+}
+
+/// A loop that makes one call.
+struct Caller(String, Value);
+
+#[async_trait::async_trait]
+impl Driver for Caller {
+    async fn run(&self, turn: &Turn) -> Result<String, Halt> {
+        let result = turn.call(&self.0, self.1.clone()).await?;
+        let shown = |piece: &Content| {
+            if let Content::Text { text } = piece { text.clone() } else { "[an image]".into() }
+        };
+        let text = Vec::from_iter(result.content.iter().map(shown)).join("\n");
+        if result.status == CallStatus::Ok { Ok(text) } else { Err(Halt::Failed(text)) }
+    }
+}
+
+async fn call(host: Host, setup: Setup, caller: Caller) -> Result<(), Failure> {
+    let settings = [
+        ("permissions.allow", format!("tool({})", caller.0).into()),
+        ("parts.driver.use", "caller".into()),
+        ("parts.store.use", "memory".into()),
+        // No request is sent, so any model will do.
+        ("model", "llamacpp/none".into()),
+        ("parts.tool.mcp.enabled", false.into()),
+    ];
+    let (setup, caller) = (with(setup, &settings), Arc::new(caller));
+    let runtime = Runtime::new(host).with("caller", move |_, _| Ok(Part::Driver(caller.clone())));
+    let store = runtime.store(&setup)?;
+    let client = runtime.connect(store);
+    let session = client.call(CreateParams { setup }).await?.session;
+    let started = client.call(StartParams { wait: true, ..StartParams::new(session.clone(), NAME) }).await;
+    client.call(CloseParams { session }).await?;
+    match started?.ended.map(|ended| (ended.error, ended.answer)).unwrap_or_default() {
+        (Some(error), _) => Err(Failure::failed(error)),
+        (None, answer) => print(&answer),
+    }
+}

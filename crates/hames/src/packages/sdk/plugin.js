@@ -1,0 +1,1 @@
+../../../../../sdk/typescript/embedded/plugin.js
