@@ -24,8 +24,8 @@ export type CreateParams = {
 
 /** What a client brings to a session. It stays in memory, as it holds keys, so a resume brings it again. */
 export type Setup = {
-  /** The parts to start from. By default a resumed session's own, else `coding`. */
-  profile?: Profile | null;
+  /** The parts to start from: `coding`, `minimal`, `embedded`, or one of the user's profiles. By default a resumed session's own, else `coding`. */
+  profile?: string | null;
   /** The folder to work in; by default, the server's. */
   folder?: string;
   /** The client's environment variables; by default, the server's. Commands get these, less provider keys. */
@@ -71,9 +71,6 @@ export type Setup = {
   /** The client's own names for a new session, by which lists, costs and deletion can be filtered. */
   labels?: Record<string, string>;
 };
-
-/** A set of parts to start from. */
-export type Profile = "coding" | "embedded";
 
 /** One configuration key, set by the client. */
 export type Setting = {
@@ -272,6 +269,8 @@ export type Effects = {
   repeats?: boolean;
   /** What it asks a person. It runs once they have answered. */
   question?: string | null;
+  /** Why a person must approve it, whatever the mode and the rules. */
+  confirm?: string | null;
   /** It acts beyond the session's environment. */
   external?: boolean;
   /** It touches something that paths do not name, so it overlaps no other call. */
@@ -554,6 +553,19 @@ export type Event = {
   actor: string;
   type: "budget.set";
   data: Budget;
+  /** Stands in for a redacted payload. */
+  data_hash?: Hash | null;
+  /** Covers the previous hash, the fields above and the payload. */
+  hash: Hash;
+} | {
+  /** Position in the log, from 1. */
+  seq: number;
+  /** Milliseconds since the Unix epoch. */
+  time: number;
+  /** Who caused it: an `Actor`'s name, or one that a later version adds. */
+  actor: string;
+  type: "parts.changed";
+  data: PartsChanged;
   /** Stands in for a redacted payload. */
   data_hash?: Hash | null;
   /** Covers the previous hash, the fields above and the payload. */
@@ -1183,6 +1195,45 @@ export type CommandListing = {
   hint: string;
 };
 
+/** Lists the rows of an open session, or those that a setup comes to. */
+export type PartsParams = {
+  /** The session. */
+  session?: SessionId | null;
+  /** Without a session: the configuration to go by. */
+  setup?: Setup;
+};
+
+/** One row of a composition. */
+export type PartRow = {
+  /** Such as `driver` or `tool.shell`. */
+  id: string;
+  /** Its implementation: a built-in's name, or `PACKAGE/PART`. */
+  use: string;
+  /** The layer that chose that, as a rule with its file and line. */
+  source: string;
+  /** Whether it is in use. */
+  enabled: boolean;
+  /** The implementations that it wraps, the outermost first. */
+  wraps: Array<string>;
+  /** Covers the packages that it has something of. */
+  hash?: Hash | null;
+  /** Each of its other keys that a layer sets. What may hold a credential is null. */
+  settings: Array<Setting>;
+};
+
+/** Changes an open session's parts before its next step, and returns a line for each row that changes. If it fails, all stay as they are. */
+export type ChangePartsParams = {
+  /** The session. */
+  session: SessionId;
+  /** The change. */
+  change: PartsChange;
+};
+
+/** A change to a session's parts. */
+export type PartsChange = "reload" | {
+  patch: Record<string, unknown>;
+} | "rollback";
+
 /** Lists the catalogue's and the user's models, without contacting any. */
 export type ModelsParams = {
   /** Only those whose names hold all of these. */
@@ -1491,6 +1542,26 @@ export type ModelProfile = {
   /** What it costs, if known. */
   prices?: Prices | null;
   /** The codec's settings that shape a request. */
+  settings?: Record<string, unknown>;
+};
+
+/** The session runs on other parts from now on. The first such event has them all. */
+export type PartsChanged = {
+  /** The rows that are new or different, by id. */
+  rows?: Record<string, PartRecord>;
+  /** The ids of those that are no longer in use. */
+  removed?: Array<string>;
+};
+
+/** One part in use. */
+export type PartRecord = {
+  /** Its implementation. */
+  use: string;
+  /** The implementations that it wraps, the outermost first. */
+  wraps?: Array<string>;
+  /** Covers the packages that it has something of. */
+  hash?: Hash | null;
+  /** The settings that a layer has set. What may hold a credential is null. */
   settings?: Record<string, unknown>;
 };
 
@@ -1879,6 +1950,8 @@ export interface Methods {
   "files/search": { params: FileSearchParams; result: Array<string> };
   "job/stop": { params: StopJobParams; result: null };
   "commands/list": { params: CommandsParams; result: Array<CommandListing> };
+  "parts/list": { params: PartsParams; result: Array<PartRow> };
+  "parts/change": { params: ChangePartsParams; result: Array<string> };
   "models/list": { params: ModelsParams; result: Array<ModelListing> };
   "providers/list": { params: ProvidersParams; result: Array<ProviderListing> };
   "providers/login": { params: LoginParams; result: null };

@@ -72,7 +72,7 @@ fn an_installed_server_waits_for_trust_and_costs_no_tokens_until_then() {
     world.write("node_modules/.bin/gopls", "#!/bin/sh\ntouch started\n");
     world.sh("chmod +x node_modules/.bin/gopls");
     world.results([Answer::call("write", json!({"path": "a.go", "content": "1\n"}))]);
-    assert!(!world.exists("started") && !world.log().contains("lsp"));
+    assert!(!world.exists("started") && !world.model.last().body.to_string().contains("lsp"));
     assert_has(
         &run(&mut world.hames(&["loaded"])).ok().stdout,
         &["gopls", "skipped: the project is not trusted"],

@@ -26,6 +26,7 @@ mod mcp;
 mod memory;
 mod network;
 mod permissions;
+mod plugins;
 mod project;
 mod protocol;
 mod providers;

@@ -153,7 +153,7 @@ fn a_changed_or_cut_export_imports_nothing() {
     world.exec(&["pay 10"]).ok();
     let export = world.sessions(&["export"]).ok().stdout;
     let cases = [
-        (export.replace("pay 10", "pay 99"), "line 3: event 3 does not follow"),
+        (export.replace("pay 10", "pay 99"), "line 4: event 4 does not follow"),
         (export[..export.len() - 9].into(), "not a whole event"),
         (export.replace("\"format\":1", "\"format\":2"), "update hames"),
         ("hello".into(), "not the start of a session"),

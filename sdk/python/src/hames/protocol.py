@@ -32,8 +32,8 @@ class CreateParams(TypedDict):
 
 class Setup(TypedDict):
     """What a client brings to a session. It stays in memory, as it holds keys, so a resume brings it again."""
-    profile: NotRequired[Profile | None]
-    """The parts to start from. By default a resumed session's own, else `coding`."""
+    profile: NotRequired[str | None]
+    """The parts to start from: `coding`, `minimal`, `embedded`, or one of the user's profiles. By default a resumed session's own, else `coding`."""
     folder: NotRequired[str]
     """The folder to work in; by default, the server's."""
     env: NotRequired[dict[str, str]]
@@ -262,6 +262,8 @@ class Effects(TypedDict):
     """It repeats a command that the sandbox stopped."""
     question: NotRequired[str | None]
     """What it asks a person. It runs once they have answered."""
+    confirm: NotRequired[str | None]
+    """Why a person must approve it, whatever the mode and the rules."""
     external: NotRequired[bool]
     """It acts beyond the session's environment."""
     exclusive: NotRequired[bool]
@@ -549,6 +551,21 @@ class BudgetSetEvent(TypedDict):
     """Who caused it: an `Actor`'s name, or one that a later version adds."""
     type: Literal["budget.set"]
     data: Budget
+    data_hash: NotRequired[Hash | None]
+    """Stands in for a redacted payload."""
+    hash: Hash
+    """Covers the previous hash, the fields above and the payload."""
+
+
+class PartsChangedEvent(TypedDict):
+    seq: int
+    """Position in the log, from 1."""
+    time: int
+    """Milliseconds since the Unix epoch."""
+    actor: str
+    """Who caused it: an `Actor`'s name, or one that a later version adds."""
+    type: Literal["parts.changed"]
+    data: PartsChanged
     data_hash: NotRequired[Hash | None]
     """Stands in for a redacted payload."""
     hash: Hash
@@ -1234,6 +1251,45 @@ class CommandListing(TypedDict):
     """What may follow the name."""
 
 
+class PartsParams(TypedDict):
+    """Lists the rows of an open session, or those that a setup comes to."""
+    session: NotRequired[SessionId | None]
+    """The session."""
+    setup: NotRequired[Setup]
+    """Without a session: the configuration to go by."""
+
+
+class PartRow(TypedDict):
+    """One row of a composition."""
+    id: str
+    """Such as `driver` or `tool.shell`."""
+    use: str
+    """Its implementation: a built-in's name, or `PACKAGE/PART`."""
+    source: str
+    """The layer that chose that, as a rule with its file and line."""
+    enabled: bool
+    """Whether it is in use."""
+    wraps: list[str]
+    """The implementations that it wraps, the outermost first."""
+    hash: NotRequired[Hash | None]
+    """Covers the packages that it has something of."""
+    settings: list[Setting]
+    """Each of its other keys that a layer sets. What may hold a credential is null."""
+
+
+class ChangePartsParams(TypedDict):
+    """Changes an open session's parts before its next step, and returns a line for each row that changes. If it fails, all stay as they are."""
+    session: SessionId
+    """The session."""
+    change: PartsChange
+    """The change."""
+
+
+class PatchPartsChange(TypedDict):
+    """Lay these rows over all others, such as `{\"tool.shell\": {\"timeout\": 600}}`. The session keeps the patch."""
+    patch: dict[str, Any]
+
+
 class ModelsParams(TypedDict):
     """Lists the catalogue's and the user's models, without contacting any."""
     words: NotRequired[list[str]]
@@ -1541,6 +1597,26 @@ class ModelProfile(TypedDict):
     """What it costs, if known."""
     settings: NotRequired[dict[str, Any]]
     """The codec's settings that shape a request."""
+
+
+class PartsChanged(TypedDict):
+    """The session runs on other parts from now on. The first such event has them all."""
+    rows: NotRequired[dict[str, PartRecord]]
+    """The rows that are new or different, by id."""
+    removed: NotRequired[list[str]]
+    """The ids of those that are no longer in use."""
+
+
+class PartRecord(TypedDict):
+    """One part in use."""
+    use: str
+    """Its implementation."""
+    wraps: NotRequired[list[str]]
+    """The implementations that it wraps, the outermost first."""
+    hash: NotRequired[Hash | None]
+    """Covers the packages that it has something of."""
+    settings: NotRequired[dict[str, Any]]
+    """The settings that a layer has set. What may hold a credential is null."""
 
 
 class Prompt(TypedDict):
@@ -1949,6 +2025,10 @@ class Calls(Protocol):
     @overload
     def __call__(self, method: Literal["commands/list"], params: CommandsParams, /) -> list[CommandListing]: ...
     @overload
+    def __call__(self, method: Literal["parts/list"], params: PartsParams, /) -> list[PartRow]: ...
+    @overload
+    def __call__(self, method: Literal["parts/change"], params: ChangePartsParams, /) -> list[str]: ...
+    @overload
     def __call__(self, method: Literal["models/list"], params: ModelsParams, /) -> list[ModelListing]: ...
     @overload
     def __call__(self, method: Literal["providers/list"], params: ProvidersParams, /) -> list[ProviderListing]: ...
@@ -2041,6 +2121,10 @@ class AsyncCalls(Protocol):
     @overload
     async def __call__(self, method: Literal["commands/list"], params: CommandsParams, /) -> list[CommandListing]: ...
     @overload
+    async def __call__(self, method: Literal["parts/list"], params: PartsParams, /) -> list[PartRow]: ...
+    @overload
+    async def __call__(self, method: Literal["parts/change"], params: ChangePartsParams, /) -> list[str]: ...
+    @overload
     async def __call__(self, method: Literal["models/list"], params: ModelsParams, /) -> list[ModelListing]: ...
     @overload
     async def __call__(self, method: Literal["providers/list"], params: ProvidersParams, /) -> list[ProviderListing]: ...
@@ -2062,10 +2146,6 @@ class AsyncCalls(Protocol):
     async def __call__(self, method: Literal["server/status"], params: ServerStatusParams, /) -> ServerStatus: ...
     @overload
     async def __call__(self, method: Literal["server/stop"], params: StopParams, /) -> None: ...
-
-
-Profile: TypeAlias = Literal["coding", "embedded"]
-"""A set of parts to start from."""
 
 
 HostEffects: TypeAlias = Literal["external", "read_only"]
@@ -2108,7 +2188,7 @@ FindParams: TypeAlias = IdFindParams | LatestFindParams
 """Finds one session."""
 
 
-Event: TypeAlias = SessionCreatedEvent | SessionMovedEvent | ModelSetEvent | BudgetSetEvent | PromptSetEvent | ContextAddedEvent | InputAddedEvent | InputTakenEvent | InputWithdrawnEvent | TurnStartedEvent | TurnEndedEvent | TurnJudgedEvent | NoticeRaisedEvent | RequestStartedEvent | RequestFailedEvent | RequestFinishedEvent | CallMadeEvent | ApprovalRequestedEvent | ApprovalAnsweredEvent | ToolStartedEvent | ToolOutputEvent | NetworkAccessedEvent | ToolFinishedEvent | StateSetEvent | FilesRestoredEvent | AgentCertifiedEvent | LogSignedEvent | HistoryRepairedEvent | HistoryCompactedEvent
+Event: TypeAlias = SessionCreatedEvent | SessionMovedEvent | ModelSetEvent | BudgetSetEvent | PartsChangedEvent | PromptSetEvent | ContextAddedEvent | InputAddedEvent | InputTakenEvent | InputWithdrawnEvent | TurnStartedEvent | TurnEndedEvent | TurnJudgedEvent | NoticeRaisedEvent | RequestStartedEvent | RequestFailedEvent | RequestFinishedEvent | CallMadeEvent | ApprovalRequestedEvent | ApprovalAnsweredEvent | ToolStartedEvent | ToolOutputEvent | NetworkAccessedEvent | ToolFinishedEvent | StateSetEvent | FilesRestoredEvent | AgentCertifiedEvent | LogSignedEvent | HistoryRepairedEvent | HistoryCompactedEvent
 """One record of the log."""
 
 
@@ -2126,6 +2206,10 @@ Outcome: TypeAlias = Literal["done", "failed", "limit", "provider", "interrupted
 
 Lasting: TypeAlias = Literal["once", "session", "project"]
 """How long an approval holds."""
+
+
+PartsChange: TypeAlias = Literal["reload", "rollback"] | PatchPartsChange
+"""A change to a session's parts."""
 
 
 Grouping: TypeAlias = Literal["session", "day", "project", "model", "agent", "entry"] | LabelGrouping

@@ -123,8 +123,8 @@ fn sessions_are_replayed_forked_listed_and_deleted(
         )["ended"]["answer"],
         r#"{"n":1}"#
     );
-    link.call("session/subscribe", json!({"session": mine, "after": 3}));
-    assert_eq!(link.numbers(), other.numbers().into_iter().filter(|seq| *seq > 3).collect::<Vec<_>>());
+    link.call("session/subscribe", json!({"session": mine, "after": 4}));
+    assert_eq!(link.numbers(), other.numbers().into_iter().filter(|seq| *seq > 4).collect::<Vec<_>>());
     assert_eq!(link.call("session/search", json!({"query": "marigold"}))[0]["session"], mine);
 
     link.fails("session/fork", json!({"session": mine, "at": 9999}), -32602, "has no event 9999");

@@ -5,5 +5,5 @@ mod daemon;
 mod hosts;
 mod http;
 mod library;
-mod link;
+pub mod link;
 mod sessions;

@@ -5,6 +5,6 @@ mod composer;
 mod endings;
 mod learning;
 mod project;
-mod pty;
+pub mod pty;
 mod screen;
 mod task;
