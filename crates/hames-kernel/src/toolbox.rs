@@ -134,7 +134,10 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     let word = word.to_lowercase();
     let scored = candidates.into_iter().map(|candidate| (strsim::jaro_winkler(&word, candidate), candidate));
     scored
-        .filter(|(score, _)| *score > 0.8)
+        // In a short word, one slip costs most of the score.
+        .filter(|(score, candidate)| {
+            *score > 0.8 || (word.len() > 2 && strsim::osa_distance(&word, candidate) == 1)
+        })
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, candidate)| candidate)
 }

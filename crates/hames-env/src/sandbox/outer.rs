@@ -20,7 +20,7 @@ use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketType,
 };
-use rustix::process::{WaitOptions, wait};
+use rustix::process::{Pid, WaitOptions, wait, waitpid};
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Protection, bubblewrap};
@@ -129,6 +129,16 @@ impl Outer {
         let _ = self.child.lock().wait();
         // Unless it was killed, it has done this itself.
         let _ = fs::remove_dir_all(&self.temporary);
+    }
+}
+
+/// A plugin's sandbox is never closed, only dropped. Uncollected, each would stay a zombie in a daemon.
+impl Drop for Outer {
+    fn drop(&mut self) {
+        if self.is_running() {
+            let pid = Pid::from_child(self.child.get_mut());
+            std::thread::spawn(move || waitpid(Some(pid), WaitOptions::empty()));
+        }
     }
 }
 

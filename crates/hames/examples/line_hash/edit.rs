@@ -56,13 +56,22 @@ impl TypedTool for LineHashEdit {
         };
         let old = String::from_utf8(bytes).map_err(|_| ToolError::new("The file is not UTF-8."))?;
         let Some(from) = &args.from else { return Ok(vec![Content::text(anchored(&old))]) };
-        let find = |wanted: &str| old.lines().enumerate().position(|(index, line)| anchor(index, line) == wanted);
-        let range = find(from).zip(find(args.to.as_ref().unwrap_or(from))).filter(|(first, last)| first <= last);
-        let (first, last) = range.ok_or_else(|| format!("No lines have these anchors, so nothing was changed. The file is now:\n{}", anchored(&old)))?;
-        let (lines, ending) = (Vec::from_iter(old.split_inclusive('\n')), if old.contains("\r\n") { "\r\n" } else { "\n" });
+        let find =
+            |wanted: &str| old.lines().enumerate().position(|(index, line)| anchor(index, line) == wanted);
+        let range =
+            find(from).zip(find(args.to.as_ref().unwrap_or(from))).filter(|(first, last)| first <= last);
+        let (first, last) = range.ok_or_else(|| {
+            format!(
+                "No lines have these anchors, so nothing was changed. The file is now:\n{}",
+                anchored(&old)
+            )
+        })?;
+        let (lines, ending) =
+            (Vec::from_iter(old.split_inclusive('\n')), if old.contains("\r\n") { "\r\n" } else { "\n" });
         let middle: String = args.text.lines().flat_map(|line| [line, ending]).collect();
         let new = lines[..first].concat() + &middle + &lines[last + 1..].concat();
-        let change = Change { path, expected: Some(Hash::of(&old)), content: Some(new.clone().into()), like: None };
+        let change =
+            Change { path, expected: Some(Hash::of(&old)), content: Some(new.clone().into()), like: None };
         call.env().write(vec![change]).await?;
         Ok(vec![Content::text(anchored(&new))])
     }

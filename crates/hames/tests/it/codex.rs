@@ -117,8 +117,9 @@ fn exec_writes_only_where_its_sandbox_says() {
     let guards_git = world.has_bubblewrap();
     let written = |args: &[&str]| {
         let places = ["sub", ".", "../extra"].into_iter().chain(guards_git.then_some(".git"));
-        let touch =
-            |place| format!("touch {}/{place}/x 2>/dev/null && echo '<{place}>';", world.project.display());
+        let touch = |place| {
+            format!("(echo > {}/{place}/x) 2>/dev/null && echo '<{place}>';", world.project.display())
+        };
         world.model.will([Answer::shell(&places.map(touch).collect::<String>())]);
         exec(&world, &[args, &["go"]].concat()).ok();
         Vec::from_iter(world.model.last().results()[0].lines().filter(|line| line.starts_with('<'))).concat()

@@ -8,19 +8,37 @@ use super::*;
 #[test]
 fn each_row_shows_its_implementation_its_settings_and_their_layers() {
     let world = World::new();
-    let folder = kit(&world, "[parts.driver]\nuse = \"kit/signing\"\nsign = \"kit's\"\n[parts.tool.shell]\ntimeout = 1");
-    put(&world.home.join("config.toml"), "\n[parts.tool.shell]\ntimeout = 2\n[parts.model]\nheaders.x-key = \"hidden\"");
+    let folder = kit(
+        &world,
+        "[parts.driver]\nuse = \"kit/signing\"\nsign = \"kit's\"\n[parts.tool.shell]\ntimeout = 1",
+    );
+    put(
+        &world.home.join("config.toml"),
+        "\n[parts.tool.shell]\ntimeout = 2\n[parts.model]\nheaders.x-key = \"hidden\"",
+    );
     let all = rows(&world, &["--plugin", &folder, "--profile", "minimal"]);
     let driver = &all["driver"];
-    assert_eq!((&driver["use"], &driver["wraps"], &driver["source"]), (&json!("kit/signing"), &json!(["default"]), &json!(format!("{folder}/hames-plugin.toml:5"))));
+    assert_eq!(
+        (&driver["use"], &driver["wraps"], &driver["source"]),
+        (&json!("kit/signing"), &json!(["default"]), &json!(format!("{folder}/hames-plugin.toml:5")))
+    );
     let timeout = &all["tool.shell"]["settings"][1];
-    assert_eq!((&timeout["value"], &timeout["source"]), (&json!(2), &json!(format!("{}/config.toml:3", world.home.display()))));
-    assert_eq!((&all["tool.read"]["enabled"], &all["tool.read"]["settings"][0]["source"]), (&json!(false), &json!("the minimal profile")));
+    assert_eq!(
+        (&timeout["value"], &timeout["source"]),
+        (&json!(2), &json!(format!("{}/config.toml:3", world.home.display())))
+    );
+    assert_eq!(
+        (&all["tool.read"]["enabled"], &all["tool.read"]["settings"][0]["source"]),
+        (&json!(false), &json!("the minimal profile"))
+    );
     let table = run(&mut world.hames(&["parts", "--plugin", &folder])).ok().stdout;
     assert_has(&table, &["kit/signing around default", "sign = \"kit's\"", "otel (disabled)"]);
     assert!(!table.contains("hidden"));
     // What a bundle set for its own part goes with that part.
-    assert_eq!(rows(&world, &["--plugin", &folder, "--set", "parts.driver.use=default"])["driver"]["use"], "default");
+    assert_eq!(
+        rows(&world, &["--plugin", &folder, "--set", "parts.driver.use=default"])["driver"]["use"],
+        "default"
+    );
 }
 
 #[test]
@@ -28,14 +46,23 @@ fn an_unknown_id_key_part_or_profile_is_named_with_its_line_and_the_nearest() {
     let world = World::new();
     let folder = kit(&world, "parts.tool.greet.use = \"kit/greet\"");
     for (line, message) in [
-        ("parts.tool.shel.timeout = 1", "config.toml:2: there is no part `tool.shel`, and no `use` that adds it; did you mean `tool.shell`?"),
-        ("parts.tool.greet.wrod = \"x\"", "config.toml:2: unknown key `parts.tool.greet.wrod` for kit/greet; did you mean `word`?"),
+        (
+            "parts.tool.shel.timeout = 1",
+            "config.toml:2: there is no part `tool.shel`, and no `use` that adds it; did you mean `tool.shell`?",
+        ),
+        (
+            "parts.tool.greet.wrod = \"x\"",
+            "config.toml:2: unknown key `parts.tool.greet.wrod` for kit/greet; did you mean `word`?",
+        ),
         ("parts.tool.greet.word = 3", "config.toml:2: `parts.tool.greet.word` must be of the same type"),
         ("parts.tool.x.use = \"kit/gret\"", "did you mean `greet`?"),
         ("parts.tool.x.use = \"kti/greet\"", "did you mean `kit`?"),
         ("parts.tool.x.use = \"kit/guard\"", "it is of the kind policy"),
         ("parts.tool.x.use = \"kit/loud\"", "wraps another part, and `parts.tool.x` has none"),
-        ("parts.tool.read = {use = \"kit/loud\", colour = 1}", "config.toml:2: unknown key `parts.tool.read.colour`"),
+        (
+            "parts.tool.read = {use = \"kit/loud\", colour = 1}",
+            "config.toml:2: unknown key `parts.tool.read.colour`",
+        ),
         ("parts.\"tool.*\".timeout = 1", "takes only `enabled` and `exposure`"),
         ("plugins = [\"here\"]", "must start with / or ~/"),
     ] {
@@ -45,7 +72,9 @@ fn an_unknown_id_key_part_or_profile_is_named_with_its_line_and_the_nearest() {
     }
     put(&world.home.join("config.toml"), "");
     world.exec(&["--profile", "minmal", "go"]).fails(2, "did you mean `minimal`?");
-    world.exec(&["--plugin", &kit(&world, "rihgts = []"), "go"]).fails(2, "kit/hames-plugin.toml:4: unknown key `rihgts`; did you mean `rights`?");
+    world
+        .exec(&["--plugin", &kit(&world, "rihgts = []"), "go"])
+        .fails(2, "kit/hames-plugin.toml:4: unknown key `rihgts`; did you mean `rights`?");
     assert_eq!(world.session_ids().len(), 0);
 }
 
@@ -73,7 +102,9 @@ fn neither_a_package_nor_a_project_can_choose_what_the_guarantees_rest_on() {
     let folder = kit(&world, "");
     for line in ["parts.store.use = \"kit/forgetful\"", "parts.env.use = \"kit/any\"", "plugins = [\"/\"]"] {
         world.write(".hames/config.toml", line);
-        world.exec(&["--plugin", &folder, "--trust-project", "go"]).fails(2, "config.toml:1: a project cannot choose a plugin");
+        world
+            .exec(&["--plugin", &folder, "--trust-project", "go"])
+            .fails(2, "config.toml:1: a project cannot choose a plugin");
     }
 }
 
@@ -81,7 +112,8 @@ fn neither_a_package_nor_a_project_can_choose_what_the_guarantees_rest_on() {
 fn a_managed_policys_plugin_cannot_be_left_out_replaced_or_set_up_otherwise() {
     let world = World::new();
     let folder = kit(&world, "parts.policy.company.use = \"kit/guard\"");
-    let policy = world.write("policy.toml", format!("plugins = [{folder:?}]\nparts.tool.web.enabled = false"));
+    let policy =
+        world.write("policy.toml", format!("plugins = [{folder:?}]\nparts.tool.web.enabled = false"));
     put(&world.root.join("other/hames-plugin.toml"), "name = \"kit\"");
     let other = world.root.join("other").display().to_string();
     for more in [
@@ -95,7 +127,11 @@ fn a_managed_policys_plugin_cannot_be_left_out_replaced_or_set_up_otherwise() {
         world.exec(&[&["--policy", policy.to_str().unwrap(), "go"], more].concat()).ok();
         assert_has(&world.model.last().results()[0], &["not on Fridays"]);
     }
-    assert_eq!(rows(&world, &["--policy", policy.to_str().unwrap(), "--set", "parts.tool.web.enabled=true"])["tool.web"]["enabled"], false);
+    assert_eq!(
+        rows(&world, &["--policy", policy.to_str().unwrap(), "--set", "parts.tool.web.enabled=true"])["tool.web"]
+            ["enabled"],
+        false
+    );
 }
 
 #[test]
@@ -127,7 +163,10 @@ fn a_profile_of_ones_own_extends_another_and_is_not_taken_from_a_strangers_log()
     put(&world.home.join("profiles/reader.toml"), "extends = \"minimal\"\nparts.tool.read.enabled = true");
     world.exec(&["--profile", "reader", "go"]).ok();
     world.exec(&["--continue", "on"]).ok();
-    assert_eq!((offered(&world), world.events("parts.changed").len()), (vec!["shell".into(), "read".into()], 1));
+    assert_eq!(
+        (offered(&world), world.events("parts.changed").len()),
+        (vec!["shell".into(), "read".into()], 1)
+    );
     fs::remove_dir_all(world.home.join("seal")).unwrap();
     world.exec(&["--continue", "on"]).fails(2, "choose one with --profile");
     put(&world.home.join("profiles/round.toml"), "extends = \"round\"");
@@ -137,19 +176,31 @@ fn a_profile_of_ones_own_extends_another_and_is_not_taken_from_a_strangers_log()
 #[test]
 fn the_schema_is_published_and_judges_as_hames_does() {
     let world = World::new();
-    let (text, path) = (run(&mut world.hames(&["parts", "--schema"])).ok().stdout, concat!(env!("CARGO_MANIFEST_DIR"), "/../../sdk/schema/config.json"));
+    let (text, path) = (
+        run(&mut world.hames(&["parts", "--schema"])).ok().stdout,
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../sdk/schema/config.json"),
+    );
     if std::env::var_os("HAMES_UPDATE").is_some() {
         fs::write(path, &text).unwrap();
     }
-    assert!(fs::read_to_string(path).unwrap() == text, "config.json is out of date: run this test with HAMES_UPDATE=1");
+    assert!(
+        fs::read_to_string(path).unwrap() == text,
+        "config.json is out of date: run this test with HAMES_UPDATE=1"
+    );
     let folder = kit(&world, "parts.tool.greet.use = \"kit/greet\"");
     let schema = run(&mut world.hames(&["parts", "--schema", "--plugin", &folder])).ok().stdout;
     let validator = jsonschema::validator_for(&serde_json::from_str(&schema).unwrap()).unwrap();
     for (config, is_valid) in [
         ("mode = \"ask\"\nmax_time = \"1h\"\nbudget_usd = 2\npermissions.deny = [\"command(rm)\"]", true),
-        ("parts.tool.shell.timeout = 5\nparts.model.prices = {input = 1, output = 2}\nparts.\"tool.read\".enabled = false", true),
+        (
+            "parts.tool.shell.timeout = 5\nparts.model.prices = {input = 1, output = 2}\nparts.\"tool.read\".enabled = false",
+            true,
+        ),
         ("parts.tool.greet = {word = \"hi\", patience = 5}\nparts.\"tool.*\".exposure = \"deferred\"", true),
-        ("parts.tool.x = {use = \"script\", command = \"ls\"}\n[providers.mine]\nbase_url = \"http://127.0.0.1:9\"", true),
+        (
+            "parts.tool.x = {use = \"script\", command = \"ls\"}\n[providers.mine]\nbase_url = \"http://127.0.0.1:9\"",
+            true,
+        ),
         ("mode = \"bold\"", false),
         ("max_step = 1", false),
         ("parts.tool.shell.timeout = \"long\"", false),
@@ -158,6 +209,10 @@ fn the_schema_is_published_and_judges_as_hames_does() {
     ] {
         put(&world.home.join("config.toml"), config);
         let accepted = run(&mut world.hames(&["parts", "--plugin", &folder])).code == 0;
-        assert_eq!((validator.is_valid(&toml::from_str(config).unwrap()), accepted), (is_valid, is_valid), "{config}");
+        assert_eq!(
+            (validator.is_valid(&toml::from_str(config).unwrap()), accepted),
+            (is_valid, is_valid),
+            "{config}"
+        );
     }
 }

@@ -67,12 +67,17 @@ with_each_driver!(
 );
 
 fn nothing_reaches_the_model_unlogged(looped @ Looped { world, .. }: &Looped) {
-    looped.will([Answer::shell("tail -n 1 \"$HAMES_HOME\"/sessions/*/log.jsonl | cut -c 1-200"), Answer::shell("echo $((6*7))")]);
+    looped.will([
+        Answer::shell("tail -n 1 \"$HAMES_HOME\"/sessions/*/log.jsonl | cut -c 1-200"),
+        Answer::shell("echo $((6*7))"),
+    ]);
     looped.exec(&["--mode", "full", "go"]).ok();
     let (sent, log) = (world.model.requests(), world.log());
     assert_eq!(world.events("request.started").len(), sent.len());
     assert_has(&world.model.last().results()[0], &[r#""type":"tool.started""#]);
-    for text in sent.iter().flat_map(|request| ["system", "user", "tool"].map(|role| request.texts(role))).flatten() {
+    for text in
+        sent.iter().flat_map(|request| ["system", "user", "tool"].map(|role| request.texts(role))).flatten()
+    {
         // The marks around a fragment are derived from its name.
         for line in text.lines().filter(|line| !line.starts_with('<')) {
             assert!(log.contains(json!(line).to_string().trim_matches('"')), "{line:?} is not in the log");
@@ -124,14 +129,24 @@ fn every_call_passes_the_gate_and_the_sandbox(looped @ Looped { world, .. }: &Lo
     ]);
     looped.exec(&["--deny", "command(touch)", "go"]).ok();
     assert_has(&world.model.last().results()[0], &["Denied"]);
-    assert!(!world.exists("forbidden") && !world.exists("../outside") && !outside.exists() && world.exists("allowed"));
+    assert!(
+        !world.exists("forbidden")
+            && !world.exists("../outside")
+            && !outside.exists()
+            && world.exists("allowed")
+    );
 }
 
 fn an_exhausted_budget_stops_the_turn_and_a_higher_one_resumes_it(looped @ Looped { world, .. }: &Looped) {
     let mut number = 0;
     world.model.answer_with(move |request| {
         number += 1;
-        if is_planning(request) { Answer::text("1. Go on.") } else { Answer::shell(&format!("echo {number}")) }.using(10_000, 10)
+        if is_planning(request) {
+            Answer::text("1. Go on.")
+        } else {
+            Answer::shell(&format!("echo {number}"))
+        }
+        .using(10_000, 10)
     });
     looped.exec(&["--budget-tokens", "55000", "go"]).fails(3, "50050 tokens spent");
     assert_eq!(world.model.requests().len(), 5);
@@ -145,11 +160,14 @@ fn an_exhausted_budget_stops_the_turn_and_a_higher_one_resumes_it(looped @ Loope
 fn money_steps_and_time_are_capped(looped @ Looped { world, .. }: &Looped) {
     let endless = || (0..100).map(|number| Answer::shell(&format!("echo {number}")).using(10_000, 100));
     looped.will(endless());
-    let account = looped.exec(&[&PRICED[..], &["--budget-usd", "0.5", "--json", "go"]].concat()).fails(3, "budget of $0.5").account();
-    assert!((300_000_000..=500_000_000).contains(&account["spend"]["nanos"].as_u64().unwrap()), "{account}");
-    let before = looped.steps().len();
+    let account = looped
+        .exec(&[&PRICED[..], &["--budget-usd", "0.5", "--json", "go"]].concat())
+        .fails(3, "budget of $0.5")
+        .account();
+    assert!((0.3..=0.5).contains(&account["cost_usd"].as_f64().unwrap()), "{account}");
+    let before = world.model.requests().len();
     looped.exec(&["--max-steps", "3", "go"]).fails(3, "3 steps");
-    assert_eq!(looped.steps().len() - before, 3);
+    assert_eq!(world.model.requests().len() - before, 3);
     looped.will([Answer::shell("sleep 300")]);
     looped.exec(&["--max-time", "2s", "go"]).fails(3, "--max-time");
     until("the plugin's end", || processes(world).is_empty());
@@ -170,8 +188,14 @@ fn authority_only_narrows(looped @ Looped { world, .. }: &Looped) {
     put(&policy, "modes = [\"auto\"]\nmax_steps = 4\npermissions.deny = [\"command(touch)\"]\n");
     world.write(".hames/config.toml", "mode = \"full\"\npermissions.allow = [\"unsandboxed\"]\n");
     let widen = json!({"action": "patch", "rows": {"policy.permissions": {"enabled": false}}});
-    looped.will([Answer::shell("touch forbidden"), Answer::call("parts", widen), Answer::call("write", json!({"path": ".hames/config.toml", "content": ""})), Answer::shell("true")]);
-    let flags = ["--policy", policy.to_str().unwrap(), "--allow", "command(touch)", "--max-steps", "50", "go"];
+    looped.will([
+        Answer::shell("touch forbidden"),
+        Answer::call("parts", widen),
+        Answer::call("write", json!({"path": ".hames/config.toml", "content": ""})),
+        Answer::shell("true"),
+    ]);
+    let flags =
+        ["--policy", policy.to_str().unwrap(), "--allow", "command(touch)", "--max-steps", "50", "go"];
     looped.exec(&flags).fails(3, "4 steps");
     let results = world.model.last().results();
     assert_has(&results[1], &["a patch cannot set `parts.policy.permissions.enabled`"]);

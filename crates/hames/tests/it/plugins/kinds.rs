@@ -34,14 +34,19 @@ fn a_driver_tool_context_command_policy_worker_observer_and_compactor_work_toget
     let flags = ["--plugin", &folder, "--set", "parts.tool.greet.word=ahoy"];
     assert_eq!(world.exec(&[&flags[..], &["/hail Bo"]].concat()).ok().stdout, "done, yours\n");
     let request = world.model.last();
-    assert_eq!(request.texts("system"), ["Mind the gap."]);
+    assert!(request.texts("system")[0].starts_with("Mind the gap.\n\nStarted on"));
     assert_has(&request.texts("user").concat(), &["Hail, Bo"]);
-    for (result, wanted) in request.results().iter().zip(["ahoy Ada", "SOFTLY", "not on Fridays", "ran home", "Wrong arguments"]) {
+    for (result, wanted) in
+        request.results().iter().zip(["ahoy Ada", "SOFTLY", "not on Fridays", "ran home", "Wrong arguments"])
+    {
         assert_has(result, &[wanted]);
     }
     assert!(!world.exists("friday"));
     assert_eq!(fs::read_to_string(world.home.join("plugins/data/kit/seen")).unwrap(), "done, yours");
-    world.exec(&[&flags[..], &["--continue", "/compact greetings"]].concat()).ok();
+    run(world
+        .configure(&mut world.hames(&["sessions", "compact", &world.session(), "greetings"]))
+        .args(flags))
+    .ok();
     world.exec(&[&flags[..], &["--continue", "on"]].concat()).ok();
     assert_has(&world.model.last().body.to_string(), &["a summary about greetings"]);
     until("the plugin's end", || processes(&world).is_empty());
@@ -51,7 +56,9 @@ fn a_driver_tool_context_command_policy_worker_observer_and_compactor_work_toget
 fn a_model_needs_no_provider_and_is_held_to_caps_and_policy() {
     let world = World::new();
     let folder = kit(&world, "parts.model.use = \"kit/parrot\"");
-    let exec = |more: &[&str]| run(world.hames(&["exec", "--profile", "minimal", "--plugin", &folder, "go"]).args(more));
+    let exec = |more: &[&str]| {
+        run(world.hames(&["exec", "--profile", "minimal", "--plugin", &folder, "go"]).args(more))
+    };
     assert_eq!(exec(&[]).ok().stdout, "Polly has 1 tool\n");
     assert_eq!(exec(&["--continue"]).ok().stdout, "Polly has 1 tool\n");
     exec(&["--budget-usd", "1"]).fails(2, "does not declare");
@@ -64,12 +71,27 @@ fn a_router_chooses_among_models_whose_keys_it_never_sees() {
     let world = World::new();
     let folder = kit(&world, "parts.model.use = \"kit/router\"");
     world.model.will([Answer::shell("true")]);
-    let flags = ["--plugin", &folder, "--set", "parts.model.models=[\"small\"]", "--set", "parts.model.retries=1", "go"];
+    let flags = [
+        "--plugin",
+        &folder,
+        "--set",
+        "parts.model.models=[\"small\"]",
+        "--set",
+        "parts.model.retries=1",
+        "go",
+    ];
     world.exec(&flags).ok();
-    assert_eq!(Vec::from_iter(world.model.requests().iter().map(|request| request.body["model"].clone())), ["scripted", "small"]);
-    world.exec(&[&flags[..], &crate::budget::PRICED, &["--budget-usd", "1"]].concat()).fails(2, "needs the price of small");
+    assert_eq!(
+        Vec::from_iter(world.model.requests().iter().map(|request| request.body["model"].clone())),
+        ["scripted", "small"]
+    );
+    world
+        .exec(&[&flags[..], &crate::budget::PRICED, &["--budget-usd", "1"]].concat())
+        .fails(2, "needs the price of small");
     let policy = world.write("policy.toml", "models = [\"scripted\"]");
-    world.exec(&[&flags[..], &["--policy", policy.to_str().unwrap()]].concat()).fails(2, "does not admit the model small");
+    world
+        .exec(&[&flags[..], &["--policy", policy.to_str().unwrap()]].concat())
+        .fails(2, "does not admit the model small");
 }
 
 #[test]
@@ -95,7 +117,9 @@ fn a_store_that_fails_its_suite_is_refused() {
     let world = World::new();
     let folder = kit(&world, "");
     assert_has(&plugin(&world, &["test", &folder]).fails(1, "of the checks failed").stdout, &["FAIL"]);
-    world.exec(&["--plugin", &folder, "--set", "parts.store.use=kit/forgetful", "go"]).fails(2, "has not passed");
+    world
+        .exec(&["--plugin", &folder, "--set", "parts.store.use=kit/forgetful", "go"])
+        .fails(2, "has not passed");
     assert_eq!(world.session_ids().len(), 0);
 }
 
@@ -103,7 +127,10 @@ fn a_store_that_fails_its_suite_is_refused() {
 fn an_environment_serves_the_built_in_tools() {
     let (world, folder) = (World::new(), example("plain-env"));
     plugin(&world, &["test", &folder]).ok();
-    world.model.will([Answer::call("write", json!({"path": "a.txt", "content": "one\n"})), Answer::shell("cat a.txt; echo $PYTHONPATH")]);
+    world.model.will([
+        Answer::call("write", json!({"path": "a.txt", "content": "one\n"})),
+        Answer::shell("cat a.txt; echo $PYTHONPATH"),
+    ]);
     world.exec(&["--plugin", &folder, "--set", "parts.env.use=plain-env/plain", "go"]).ok();
     assert_has(&world.model.last().results()[1], &["one\n", "plugins/python"]);
 }
@@ -128,7 +155,9 @@ fn a_plugin_has_just_the_rights_of_its_manifest() {
     ];
     let outcomes = |manifest: &str, more: &[&str]| {
         let folder = kit(&world, &format!("{manifest}\nparts.tool.probe.use = \"kit/probe\""));
-        world.model.will([probes.iter().fold(Answer::text(""), |all, (what, target)| all.and("probe", json!({"what": what, "target": target})))]);
+        world.model.will([probes.iter().fold(Answer::text(""), |all, (what, target)| {
+            all.and("probe", json!({"what": what, "target": target}))
+        })]);
         let ended = run(world.agent(&["--plugin", &folder, "go"]).args(more).env("SHOP_TOKEN", "0123456789"));
         if ended.code == 0 { world.model.last().results().join(" ") } else { ended.stderr }
     };
@@ -139,14 +168,21 @@ fn a_plugin_has_just_the_rights_of_its_manifest() {
     assert_eq!(outcomes(&wide, &["--mode", "plan"]), format!("{always} refused allowed 10"));
     assert_eq!(outcomes(&wide, &[]), format!("{always} allowed allowed 10"));
     let policy = world.write("policy.toml", "credentials = []");
-    assert_has(&outcomes(&wide, &["--policy", policy.to_str().unwrap()]), &["does not admit SHOP_TOKEN, which the plugin kit needs"]);
+    assert_has(
+        &outcomes(&wide, &["--policy", policy.to_str().unwrap()]),
+        &["does not admit SHOP_TOKEN, which the plugin kit needs"],
+    );
 }
 
 #[tokio::test]
 async fn the_built_in_stores_and_environment_pass_the_suites() {
     let world = World::new();
     let runtime = hames::Runtime::new(Host::new(world.home.clone(), BINARY.into()));
-    let setup = hames::protocol::methods::Setup { folder: world.project.clone(), env: std::env::vars().filter(|(name, _)| name == "PATH").collect(), ..Default::default() };
+    let setup = hames::protocol::methods::Setup {
+        folder: world.project.clone(),
+        env: std::env::vars().filter(|(name, _)| name == "PATH").collect(),
+        ..Default::default()
+    };
     let env = runtime.sandbox(&setup).unwrap().env;
     let mut report = conformance::check_env(&*env, &world.project).await;
     report.extend(conformance::check_store(&*runtime.store(&setup).unwrap()).await);
@@ -160,8 +196,14 @@ async fn the_line_hash_example_takes_the_place_of_edit() {
     let world = World::new();
     world.write("a.txt", "one\r\ntwo\r\nthree\r\n");
     let edit = json!({"path": "a.txt", "from": format!("2:{}", &hames::protocol::Hash::of("two").to_string()[..4]), "text": "2a\n2b"});
-    world.model.will([Answer::call("edit", json!({"path": "a.txt"})), Answer::call("edit", edit.clone()), Answer::call("edit", edit.clone())]);
-    let agent = Agent::new(Host::new(world.home.clone(), BINARY.into())).set("model", "scripted").set("base_url", world.model.url());
+    world.model.will([
+        Answer::call("edit", json!({"path": "a.txt"})),
+        Answer::call("edit", edit.clone()),
+        Answer::call("edit", edit.clone()),
+    ]);
+    let agent = Agent::new(Host::new(world.home.clone(), BINARY.into()))
+        .set("model", "scripted")
+        .set("base_url", world.model.url());
     let agent = agent.setup(|setup| {
         (setup.profile, setup.folder) = (Some("coding".into()), world.project.clone());
         setup.env = std::env::vars().filter(|(name, _)| name == "PATH").collect();
@@ -173,6 +215,6 @@ async fn the_line_hash_example_takes_the_place_of_edit() {
     assert_has(&results[0], &[&format!("{}|two", edit["from"].as_str().unwrap())]);
     assert_has(&results[2], &["nothing was changed"]);
     assert_eq!(world.read("a.txt"), "one\r\n2a\r\n2b\r\nthree\r\n");
-    run(&mut world.hames(&["undo"])).ok();
+    run(&mut world.hames(&["undo", "--yes"])).ok();
     assert_eq!(world.read("a.txt"), "one\r\ntwo\r\nthree\r\n");
 }

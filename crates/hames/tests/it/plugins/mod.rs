@@ -14,6 +14,8 @@ use serde_json::Value;
 
 use crate::harness::*;
 
+const KIT: &str = include_str!("../../fixtures/kit.py");
+
 fn example(name: &str) -> String {
     format!("{}/../../examples/plugins/{name}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -21,8 +23,11 @@ fn example(name: &str) -> String {
 /// Writes kit.py as the plugin `kit`, outside the project, and returns its folder. `more` ends its manifest.
 fn kit(world: &World, more: &str) -> String {
     let folder = world.root.join("kit");
-    put(&folder.join("kit.py"), include_str!("kit.py"));
-    put(&folder.join("hames-plugin.toml"), &format!("name = \"kit\"\nversion = \"1.0\"\ncommand = [\"python3\", \"kit.py\"]\n{more}\n"));
+    put(&folder.join("kit.py"), KIT);
+    put(
+        &folder.join("hames-plugin.toml"),
+        &format!("name = \"kit\"\nversion = \"1.0\"\ncommand = [\"python3\", \"kit.py\"]\n{more}\n"),
+    );
     folder.display().to_string()
 }
 
@@ -49,7 +54,9 @@ fn offered(world: &World) -> Vec<String> {
 /// The processes that run in the cache.
 fn processes(world: &World) -> Vec<u32> {
     let is_plugin = |pid: &u32| {
-        fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|folder| folder.starts_with(world.home.join("plugins"))) && is_alive(*pid)
+        fs::read_link(format!("/proc/{pid}/cwd"))
+            .is_ok_and(|folder| folder.starts_with(world.home.join("plugins")))
+            && is_alive(*pid)
     };
     names(Path::new("/proc")).iter().filter_map(|name| name.parse().ok()).filter(is_plugin).collect()
 }
@@ -58,11 +65,21 @@ fn processes(world: &World) -> Vec<u32> {
 #[track_caller]
 fn assert_valid_log(world: &World) {
     run(&mut world.hames(&["audit", "verify"])).ok();
-    let calls = world.events("request.finished").iter().map(|request| request["reply"]["calls"].as_array().map_or(0, Vec::len)).sum::<usize>();
-    let mut finished: Vec<_> = world.events("tool.finished").iter().map(|result| result["call"].as_u64().unwrap()).collect();
+    let calls = world
+        .events("request.finished")
+        .iter()
+        .map(|request| request["reply"]["calls"].as_array().map_or(0, Vec::len))
+        .sum::<usize>();
+    let mut finished: Vec<_> =
+        world.events("tool.finished").iter().map(|result| result["call"].as_u64().unwrap()).collect();
     finished.sort_unstable();
-    assert!(finished.len() >= calls && finished.windows(2).all(|pair| pair[0] != pair[1]), "{finished:?} for {calls} calls");
-    assert!(world.events("tool.started").iter().all(|call| finished.contains(&call["call"].as_u64().unwrap())));
+    assert!(
+        finished.len() >= calls && finished.windows(2).all(|pair| pair[0] != pair[1]),
+        "{finished:?} for {calls} calls"
+    );
+    assert!(
+        world.events("tool.started").iter().all(|call| finished.contains(&call["call"].as_u64().unwrap()))
+    );
     assert_eq!(world.events("turn.started").len(), world.events("turn.ended").len());
     world.model.will([]);
     let resumed = world.exec(&["--continue", "--budget-tokens", "100000000", "again"]).ok();

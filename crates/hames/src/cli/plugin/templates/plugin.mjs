@@ -8,7 +8,7 @@ plugin.tool(
     description: "Greets someone by name.",
     parameters: { type: "object", properties: { name: { type: "string" } }, required: ["name"] },
     // Without this, a call needs approval or the rule tool(greet), and is never repeated after a crash.
-    effects: "read_only",
+    readOnly: true,
   },
   ({ name }) => `Hello, ${name}!`,
 );
