@@ -269,7 +269,7 @@ def test_the_plain_env_conforms_and_serves_the_tools(project: Path) -> None:
     calls = script(
         ("write", {"path": "src/a.txt", "content": "one\nneedle\n"}),
         ("shell", {"command": "cp -r src built; cd src; echo out; echo err >&2; exit 3"}),
-        ("shell", {"command": "ls"}),
+        ("shell", {"command": "ls; cd .."}),
         ("grep", {"pattern": "ne+dle", "glob": "*.{md,txt}"}),
     )
     _, failed, listed, found = answer(plugin, calls, "--set", "parts.env.use=plain-env/plain").split(" | ")

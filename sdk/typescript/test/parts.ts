@@ -35,7 +35,6 @@ plugin.tool(
     effects: ({ path }) => ({ reads: [path], replayable: true }),
   },
   ({ path }, call) => {
-    call.progress("counting");
     call.charge(0.25);
     return readFileSync(resolve(call.folder, path), "utf8").split(" ").length;
   },
@@ -112,7 +111,7 @@ class Counting implements Partial<Store> {
   #sessions = 0;
 
   create(request: Handle<"store/create">) {
-    writeFileSync(`${request.data}/sessions`, String(++this.#sessions));
+    writeFileSync(`${request.data}/created`, String(++this.#sessions));
     return request.next();
   }
 

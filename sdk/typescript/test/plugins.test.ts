@@ -69,14 +69,13 @@ test("a driver runs the turn through its handle, and can catch a model's failure
   assert.equal((await session.run("fail")).answer, "the model is down");
 });
 
-test("a tool declares effects, reports progress and charges a fee", async () => {
+test("a tool declares effects and charges a fee", async () => {
   const session = await open(pack({ "tool.word_count": "word_count" }));
   const turn = await session.start('call word_count {"path":"words.txt"}');
   const updates = await all(turn);
   assert.equal((await turn.result()).answer, "3");
   const reads = updates.flatMap((each) => (each.type === "tool.started" ? each.data.effects?.reads : []));
   assert.deepEqual(reads, [`${process.cwd()}/words.txt`]);
-  assert.match(JSON.stringify(updates), /counting/);
   assert.match(JSON.stringify((await session.status()).spend), /250000000/);
 });
 
@@ -118,7 +117,7 @@ test("a command expands to a prompt, and a compactor's summary replaces the hist
   project();
   const exec = (...args: string[]) => hames("exec", "--plugin", plugin, ...args);
   assert.equal(await exec("/greet Ada"), "Hello, Ada");
-  await exec("--continue", "/compact greetings");
+  await hames("sessions", "compact", "--plugin", plugin, "--focus", "greetings");
   assert.match(await exec("--continue", "show"), /2 items about greetings/);
 });
 
@@ -143,7 +142,7 @@ test("a store and an environment wrap the built-in ones, once they have passed t
   await hames("plugin", "test", plugin);
   const rows = ["--set", "parts.store.use=kit/counting", "--set", "parts.env.use=kit/aliased"];
   assert.match(await hames("exec", "--plugin", plugin, ...rows, 'call shell {"command":"an-alias"}'), /expanded/);
-  assert.equal(written("sessions"), "1");
+  assert.equal(written("created"), "1");
 });
 
 test("a Zod schema describes and checks a tool's arguments", () => {

@@ -199,8 +199,10 @@ impl Model for RemoteModel {
         }
         let (sender, mut events) = unbounded_channel();
         let early = stream::poll_fn(move |context| events.poll_recv(context)).map(Ok);
-        // The early events first, as the kernel reads none after the last.
-        let last = stream::once(self.reply(request, sender));
-        stream::select_with_strategy(early, last, |(): &mut ()| stream::PollNext::Left).boxed()
+        // The last event waits for all the early ones, as the kernel reads none after it.
+        let (done, last) = tokio::sync::oneshot::channel();
+        let work = stream::once(self.reply(request, sender).map(|reply| drop(done.send(reply))));
+        let work = work.filter_map(|()| std::future::ready(None));
+        stream::select(early, work).chain(stream::once(last).flat_map(stream::iter)).boxed()
     }
 }

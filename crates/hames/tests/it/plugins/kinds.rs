@@ -43,10 +43,7 @@ fn a_driver_tool_context_command_policy_worker_observer_and_compactor_work_toget
     }
     assert!(!world.exists("friday"));
     assert_eq!(fs::read_to_string(world.home.join("plugins/data/kit/seen")).unwrap(), "done, yours");
-    run(world
-        .configure(&mut world.hames(&["sessions", "compact", &world.session(), "greetings"]))
-        .args(flags))
-    .ok();
+    run(world.configure(&mut world.hames(&["sessions", "compact", "--focus", "greetings"])).args(flags)).ok();
     world.exec(&[&flags[..], &["--continue", "on"]].concat()).ok();
     assert_has(&world.model.last().body.to_string(), &["a summary about greetings"]);
     until("the plugin's end", || processes(&world).is_empty());
