@@ -4,3 +4,4 @@ pub mod hooks;
 pub mod import;
 pub mod mcp;
 pub mod plugins;
+pub mod workers;

@@ -8,7 +8,7 @@ use hames_protocol::*;
 use crate::gate::{Plan, guarded};
 use crate::parts::{Decision, Parts, PolicyRequest, Question};
 use crate::state::OpenCall;
-use crate::{Halt, State, Turn};
+use crate::{Halt, Session, Turn};
 
 /// Begins the result of a call that needed approval in a headless session.
 pub const NOBODY_THERE: &str = "Denied, as nobody is here to approve it";
@@ -26,11 +26,19 @@ pub(crate) fn seal(parts: &Parts, what: &impl serde::Serialize) -> Hash {
     Hash::of(serde_json::to_vec(&(parts.secret_seal, what)).unwrap_or_default())
 }
 
-/// The rules that a person has added for this session.
-pub(crate) fn granted(parts: &Parts, state: &State) -> Vec<Rule> {
-    let own =
-        state.granted.iter().filter(|(rules, sealed)| seal(parts, &(rules, &state.cache_key)) == *sealed);
-    own.flat_map(|(rules, _)| rules.clone()).collect()
+/// The rules that a person has added for this session, which are those of its whole tree.
+pub(crate) fn granted(session: &Session) -> Vec<Rule> {
+    let (root, mut all) = (session.root(), session.root().tree.granted.lock().clone());
+    for session in [root].into_iter().chain(session.above.as_ref().map(|_| session)) {
+        session.read(|state| {
+            let own = state
+                .granted
+                .iter()
+                .filter(|(rules, sealed)| seal(&session.parts, &(rules, &state.cache_key)) == *sealed);
+            all.extend(own.flat_map(|(rules, _)| rules.clone()));
+        });
+    }
+    all
 }
 
 /// `effects` are the plan's, or those of a further grant that the running call turns out to need.
@@ -48,7 +56,7 @@ pub(crate) async fn judge(
     {
         return Ok(Verdict::Refuse(format!("Denied by the user. {reason}").trim_end().into()));
     }
-    let granted = turn.session.read(|state| granted(parts, state));
+    let granted = granted(&turn.session);
     let request = PolicyRequest { effects, ..plan.request(id, &granted) };
     let is_whole = *effects == plan.effects;
     let screenings = if is_whole { &plan.screenings[..] } else { &[] };
@@ -143,6 +151,7 @@ pub(crate) async fn judge(
         )
         .await?;
     }
+    turn.session.report().await?;
     let mut state = turn.session.journal.state.subscribe();
     let answered = async {
         state.wait_for(|state| !state.calls.get(&id).is_some_and(OpenCall::is_parked)).await.is_ok()

@@ -65,6 +65,7 @@ pub(crate) fn caps(session: &Session, state: &State) -> Budget {
 }
 
 fn accounts(session: &Session) -> Vec<Account> {
+    let session = session.root();
     let (limits, root) = (&session.parts.limits, session.id());
     let day = (now_ms() as i64 / 1_000 + i64::from(limits.utc_offset)).div_euclid(86_400);
     session.read(|state| {
@@ -209,6 +210,24 @@ pub(crate) async fn book(session: &Session, fee: Nanos) -> Result<(), Halt> {
     Reservation { accounts: accounts(session), claim: String::new(), max_output: None }
         .settle(session, &Usage::default(), Some(fee))
         .await
+}
+
+/// For work that cannot reserve, such as another vendor's agent's.
+pub(crate) async fn require_some(session: &Session) -> Result<(), Halt> {
+    for account in accounts(session) {
+        let (Some(cap), store, id) = (account.cap, &session.journal.store, &uuid::Uuid::new_v4().to_string())
+        else {
+            continue;
+        };
+        match store
+            .reserve(Claim { account: &account.name, id, cap, spent: account.spent, least: 1, most: 1 })
+            .await?
+        {
+            Grant::Spent(spent) => return Err(account.exhausted(spent, 1)),
+            _ => store.settle(&account.name, id, 0).await?,
+        }
+    }
+    Ok(())
 }
 
 /// Tells the model when it passes a threshold of a cap, once for each.

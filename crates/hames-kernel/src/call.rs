@@ -12,8 +12,8 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::gate::{Plan, guarded};
-use crate::parts::{Env, Finished, ToolError, Traffic};
-use crate::repair::outcome_unknown;
+use crate::parts::{Env, Finished, Tool, ToolError, Traffic};
+use crate::repair::{inner_calls, outcome_unknown};
 use crate::{Halt, Lineup, Secrets, Toolbox, Turn, approval, budget, shorten, wake};
 
 /// The most bytes of one result that reach the model.
@@ -39,15 +39,17 @@ pub struct CallContext {
     id: CallId,
     env: Arc<dyn Env>,
     lineup: Arc<Lineup>,
+    /// Takes the place of whichever tool the call names.
+    pub(crate) stand_in: Option<Arc<dyn Tool>>,
     values: Mutex<Values>,
     progress: Mutex<String>,
     diff: Mutex<String>,
     fee: AtomicU64,
 }
 
-fn granting(turn: &Turn, once: &[Rule]) -> Arc<dyn Env> {
+pub(crate) fn granting(turn: &Turn, once: &[Rule]) -> Arc<dyn Env> {
     let parts = &turn.session.parts;
-    let lasting = turn.session.read(|state| approval::granted(parts, state));
+    let lasting = approval::granted(&turn.session);
     parts.env.granting(&lasting, once).unwrap_or_else(|| parts.env.clone())
 }
 
@@ -58,6 +60,7 @@ impl CallContext {
             id,
             env: granting(turn, &[]),
             lineup: turn.session.lineup(),
+            stand_in: None,
             values: Mutex::default(),
             progress: Mutex::default(),
             diff: Mutex::default(),
@@ -81,6 +84,21 @@ impl CallContext {
     /// What the gate has allowed the call to do, once it runs.
     pub fn effects(&self) -> Effects {
         self.turn.session.read(|state| state.calls.get(&self.id)?.started.clone()).unwrap_or_default()
+    }
+
+    /// What became of the calls that it has made, in a list for the model.
+    #[doc(hidden)]
+    pub fn inner_calls(&self) -> String {
+        self.turn
+            .session
+            .read(|state| state.calls.get(&self.id).map(|open| inner_calls(state, open)))
+            .unwrap_or_default()
+    }
+
+    /// The root of its session's tree, which is the session that a client knows.
+    #[doc(hidden)]
+    pub fn root_id(&self) -> &SessionId {
+        self.turn.session.root().id()
     }
 
     /// Its turn. Sampling or calling through that would wait for this very call.
@@ -148,6 +166,7 @@ impl CallContext {
         let asked =
             ApprovalRequested { call: self.id, tool: tool.into(), effects, reason, rules: Vec::new() };
         self.turn.log(Actor::Tool, Some(asked).filter(|_| !session.parts.headless)?).await.ok()?;
+        session.report().await.ok()?;
         let mut state = session.journal.state.subscribe();
         let answered = async {
             state
@@ -360,8 +379,8 @@ impl CallContext {
         if let Some(plan) = ran {
             text = self.with_notes(plan, status, text).await;
             // Only now, so that what a hook has made of a file, as a formatter does, belongs to the call.
-            if let (Some(checkpoints), session) = (plan.checkpoints(&self.turn), &self.turn.session) {
-                session.tell_failure(checkpoints.after(&plan.effects, session.has_jobs().await).await).await;
+            if plan.may_write() {
+                self.turn.after_change(&plan.effects).await;
             }
             if status == CallStatus::Ok {
                 let _stopped = self.turn.unless_halted(self.show_buffers(&plan.effects)).await;
@@ -383,6 +402,7 @@ impl CallContext {
         }
         if fee > 0 {
             budget::book(&self.turn.session, fee).await?;
+            self.turn.session.report().await?;
         }
         Ok(result)
     }

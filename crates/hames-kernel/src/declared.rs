@@ -63,7 +63,7 @@ impl CallContext {
     pub fn describe(&self, tool: &str, arguments: &Value) -> ToolCall {
         let (session, call) = self.id();
         ToolCall {
-            session: session.clone(),
+            session: self.root_id().clone(),
             call,
             key: format!("{session}:{call}"),
             tool: tool.into(),

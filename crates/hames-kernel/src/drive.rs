@@ -1,6 +1,6 @@
 //! The frame that the kernel puts around every driver: the time cap, and a turn's logged end.
 
-use hames_protocol::{Actor, InputKind, Outcome, TurnEnded};
+use hames_protocol::{Actor, CallResult, CallStatus, Content, InputKind, OnlyCall, Outcome, TurnEnded};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -11,7 +11,9 @@ use crate::{Cause, Halt, State, Turn, TurnState, context, repair};
 /// Runs the driver to the turn's end, and logs that end.
 pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     let session = &turn.session;
-    let checkpoints = turn.checkpoints();
+    // An agent's changes are part of its root's turn.
+    let checkpoints = turn.checkpoints().filter(|_| session.above.is_none());
+    turn.forget_changes();
     if let Some(checkpoints) = checkpoints {
         checkpoints.begin(session.id(), turn.state().number, session.has_jobs().await).await;
     }
@@ -27,10 +29,12 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     turn.halt(result.clone().err().unwrap_or(Halt::Interrupted));
     turn.tasks.close();
     turn.tasks.wait().await;
+    turn.leave_seat();
 
     let stays_open = result == Err(Halt::Closed) && session.read(State::is_parked);
-    let mut end =
-        TurnEnded { changed: session.parts.env.changed_files().await, ..ended(&turn.state(), result) };
+    let changed =
+        if session.parts.borrows_env { Default::default() } else { session.parts.env.changed_files().await };
+    let mut end = TurnEnded { changed, ..ended(&turn.state(), result) };
     end.error = end.error.map(|error| session.parts.secrets.mask(error));
     if let Some(checkpoints) = checkpoints {
         end.lines = session.tell_failure(checkpoints.end().await).await;
@@ -67,6 +71,7 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
         return turn.run_for_the_person(&command).await;
     }
     session.swap().await?;
+    turn.take_seat().await?;
     turn.unless_halted(session.lineup().tools.wait(crate::parts::Wanted::Required))
         .await?
         .map_err(Halt::Failed)?;
@@ -74,6 +79,15 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
     context::refresh(session).await?;
     if let Some(focus) = turn.state().options.compact {
         return turn.compact("the user asked for it", &focus).await.map(|()| String::new());
+    }
+    if let Some(OnlyCall { tool, arguments }) = turn.state().options.call {
+        let CallResult { status, content } = turn.call(&tool, arguments).await?;
+        let text = Content::join(&content);
+        return if status == CallStatus::Ok {
+            turn.require_checks().await.map(|()| text)
+        } else {
+            Err(Halt::Failed(text))
+        };
     }
     loop {
         let waiting = |state: &State| {
@@ -104,16 +118,20 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
 
 /// Resolves when the turn has worked for as long as it may. The clock stops while a call is parked.
 async fn time_cap(turn: &Turn) -> Halt {
+    if turn.session.above.is_some() {
+        // The root's clock is the tree's.
+        std::future::pending::<()>().await;
+    }
     let (cap, mut state) = (turn.session.parts.limits.time, turn.session.journal.state.subscribe());
     loop {
         tokio::select! {
             () = sleep(cap.saturating_sub(turn.worked())) => {
                 return Halt::Limit(format!("stopped at the time cap of {cap:?}; raise --max-time, or go on with --continue"));
             }
-            _ = state.wait_for(State::is_parked) => {}
+            _ = state.wait_for(State::waits) => {}
         }
         let parked = Instant::now();
-        let _ = state.wait_for(|state| !state.is_parked()).await;
+        let _ = state.wait_for(|state| !state.waits()).await;
         *turn.clock.lock() += parked.elapsed();
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokio::task::JoinSet;
 
 use crate::approval::{Verdict, granted, judge};
-use crate::parts::{Checkpoints, PolicyRequest, Screening, Tool, ToolError};
+use crate::parts::{PolicyRequest, Screening, Tool, ToolError};
 use crate::{CallContext, Halt, Turn, arguments, shorten};
 
 const MAX_PARALLEL: usize = 16;
@@ -50,15 +50,19 @@ impl Plan {
         Some(format!("The user's set-up changed this call's arguments to {shown}"))
     }
 
-    /// The session's checkpoints, if the call may write.
-    pub fn checkpoints<'a>(&self, turn: &'a Turn) -> Option<&'a dyn Checkpoints> {
-        turn.checkpoints().filter(|_| !self.effects.writes.is_empty() || !self.effects.runs.is_empty())
+    pub fn may_write(&self) -> bool {
+        !self.effects.writes.is_empty() || !self.effects.runs.is_empty()
     }
 }
 
-/// Runs these open calls, and returns their results in the order in which they finished.
-pub(crate) async fn run(turn: &Turn, calls: Vec<CallId>) -> Result<Vec<CallResult>, Halt> {
-    let mut batch = Batch { turn, tasks: JoinSet::new(), running: BTreeMap::new(), results: Vec::new() };
+/// Runs these open calls, and returns their results.
+pub(crate) async fn run(
+    turn: &Turn,
+    calls: Vec<CallId>,
+    stand_in: Option<Arc<dyn Tool>>,
+) -> Result<BTreeMap<CallId, CallResult>, Halt> {
+    let mut batch =
+        Batch { turn, tasks: JoinSet::new(), running: BTreeMap::new(), results: BTreeMap::new(), stand_in };
     let mut outcome = Ok(());
     for id in calls {
         outcome = batch.admit(id).await;
@@ -77,7 +81,8 @@ struct Batch<'a> {
     turn: &'a Turn,
     tasks: JoinSet<(CallId, Result<CallResult, Halt>)>,
     running: BTreeMap<CallId, Effects>,
-    results: Vec<CallResult>,
+    results: BTreeMap<CallId, CallResult>,
+    stand_in: Option<Arc<dyn Tool>>,
 }
 
 impl Batch<'_> {
@@ -85,7 +90,8 @@ impl Batch<'_> {
         let (turn, mut screener) = (self.turn, Screener::default());
         loop {
             let Some(open) = turn.session.read(|state| state.calls.get(&id).cloned()) else { return Ok(()) };
-            let context = CallContext::new(turn, id);
+            let mut context = CallContext::new(turn, id);
+            context.stand_in = self.stand_in.clone();
             let prepared = async {
                 let plan = plan(&open.call.name, arguments::json(&open.call)?, open.caller, &context).await?;
                 if self.must_wait(&plan) { Ok(plan) } else { screener.screen(plan, &context).await }
@@ -111,10 +117,8 @@ impl Batch<'_> {
                     Verdict::Refuse(message) => ToolError { status: CallStatus::Denied, message },
                     Verdict::Run { allowed_by } => {
                         turn.unless_halted(context.save_buffers(&plan.effects)).await?;
-                        if let Some(checkpoints) = plan.checkpoints(turn) {
-                            turn.session
-                                .tell_failure(turn.unless_halted(checkpoints.before(&plan.effects)).await?)
-                                .await;
+                        if plan.may_write() {
+                            turn.before_change(&plan.effects).await?;
                         }
                         if plan.original.is_some() {
                             let arguments = turn.session.parts.secrets.mask(plan.arguments.to_string());
@@ -138,7 +142,7 @@ impl Batch<'_> {
                     }
                 },
             };
-            self.results.push(context.finish(Actor::Kernel, None, Err(refusal)).await?);
+            self.results.insert(id, context.finish(Actor::Kernel, None, Err(refusal)).await?);
             return Ok(());
         }
     }
@@ -151,7 +155,7 @@ impl Batch<'_> {
         if let Some(joined) = self.tasks.join_next().await {
             let (id, result) = joined.map_err(|panic| Halt::Failed(panic.to_string()))?;
             self.running.remove(&id);
-            self.results.push(result?);
+            self.results.insert(id, result?);
         }
         Ok(())
     }
@@ -191,7 +195,7 @@ impl Screener {
             return kept.clone();
         }
         let (turn, mut found) = (&context.turn, Vec::new());
-        let granted = turn.session.read(|state| granted(&turn.session.parts, state));
+        let granted = granted(&turn.session);
         for (name, policy) in &turn.session.lineup().policies {
             found.push((name.clone(), policy.screen(&plan.request(context.id().1, &granted), turn).await));
         }
@@ -207,7 +211,10 @@ pub(crate) async fn guarded<T>(work: impl Future<Output = T>) -> Option<T> {
 
 async fn plan(name: &str, arguments: Value, caller: Actor, context: &CallContext) -> Result<Plan, ToolError> {
     let parts = &context.turn.session.parts;
-    let (name, tool, arguments) = context.tools().reach(name, arguments).await?;
+    let (name, tool, arguments) = match &context.stand_in {
+        Some(tool) => (name.into(), tool.clone(), arguments),
+        None => context.tools().reach(name, arguments).await?,
+    };
     let mut effects = tool.effects(&arguments, context).await?;
     effects.grants.extend(context.env().needs(&effects));
     let changes_things = effects.external || !effects.writes.is_empty() || !effects.runs.is_empty();

@@ -129,6 +129,15 @@ impl Session {
         Ok(number)
     }
 
+    /// Whether the turn that took the input with this key is over.
+    pub fn has_ended(&self, key: &str) -> bool {
+        self.read(|state| {
+            state.keys.iter().any(|(earlier, turn)| {
+                earlier == key && state.turn.as_ref().is_none_or(|open| open.number != *turn)
+            })
+        })
+    }
+
     /// Starts a turn for an input that came just too late for the running one.
     fn see_to(self: Arc<Self>, id: u64, kind: InputKind) -> futures_util::future::BoxFuture<'static, ()> {
         Box::pin(async move {

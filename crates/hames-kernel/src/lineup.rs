@@ -8,8 +8,8 @@ use hames_protocol::methods::{PartRow, PartsChange};
 use hames_protocol::{Actor, PartRecord, PartsChanged, Payload, StateSet, Values};
 
 use crate::journal::entries;
-use crate::parts::{Compactor, Context, Driver, Models, Moment, Observer, Policy, StoreError, Wanted};
-use crate::{CallContext, Halt, Secrets, Session, SessionError, State, Toolbox, Turn, context};
+use crate::parts::{Compactor, Context, Driver, Models, Moment, Observer, Parts, Policy, StoreError, Wanted};
+use crate::{CallContext, Delegation, Halt, Secrets, Session, SessionError, State, Toolbox, Turn, context};
 
 /// A session's behaviour.
 pub struct Lineup {
@@ -39,6 +39,9 @@ pub struct Lineup {
 pub trait Assembler: Send + Sync {
     /// The lineup after `change`, which shares the parts that stay. Nothing of it has an effect before it is used.
     fn assemble(&self, state: &State, change: &PartsChange) -> Result<Lineup, String>;
+
+    /// The parts of an agent that works for this session, whose `models` it has unless its role names another.
+    fn delegate(&self, delegation: &Delegation, models: &Models) -> Result<(Parts, Lineup), String>;
 }
 
 type Composition = BTreeMap<String, PartRecord>;
@@ -63,6 +66,27 @@ fn difference(before: &Composition, after: Composition) -> PartsChanged {
     let removed = before.keys().filter(|id| !after.contains_key(*id)).cloned().collect();
     let rows = after.into_iter().filter(|(id, record)| before.get(id) != Some(record)).collect();
     PartsChanged { rows, removed }
+}
+
+/// One for each row that differs, for people.
+fn lines(before: &Composition, after: Composition) -> Vec<String> {
+    let PartsChanged { rows, removed } = difference(before, after);
+    let line = |(id, row): (&String, &PartRecord)| match before.get(id) {
+        Some(old) if old.implementation == row.implementation && old.settings != row.settings => {
+            let set = row.settings.iter().filter(|(key, value)| old.settings.get(*key) != Some(value));
+            let set = set.map(|(key, value)| format!("{key} = {}", crate::shorten(&value.to_string(), 200)));
+            let unset = old.settings.keys().filter(|key| !row.settings.contains_key(*key));
+            format!(
+                "{id} has {}",
+                Vec::from_iter(set.chain(unset.map(|key| format!("its usual {key}")))).join(", ")
+            )
+        }
+        Some(old) if old.implementation == row.implementation => {
+            format!("{id} is reloaded, as its plugins have changed")
+        }
+        _ => format!("{id} uses {}", row.implementation),
+    };
+    rows.iter().map(line).chain(removed.iter().map(|id| format!("{id} is left out"))).collect()
 }
 
 impl Lineup {
@@ -100,8 +124,8 @@ impl Session {
             .map_err(|why| SessionError::Invalid(secrets.mask(format!("no part was changed: {why}"))))?;
         let waiting = self.staged.lock().as_ref().and_then(|staged| staged.models.clone());
         after.models = after.models.or(waiting);
-        let changed = difference(&composition(&before.rows, secrets), composition(&after.rows, secrets));
-        Ok((after, changed.lines()))
+        let lines = lines(&composition(&before.rows, secrets), composition(&after.rows, secrets));
+        Ok((after, lines))
     }
 
     async fn stage(&self, change: PartsChange, actor: Actor) -> Result<Vec<String>, SessionError> {

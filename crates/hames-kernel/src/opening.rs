@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hames_protocol::*;
 
+use crate::delegation::Above;
 use crate::journal::{Journal, Loaded, entries, load};
 use crate::parts::{Checkpoints, Epoch, Parts, Signer, Store, StoreError};
 use crate::restore::restore;
@@ -18,14 +19,28 @@ pub struct Opening {
     loaded: Loaded,
     /// What was found wrong with the log, for the person.
     pub notices: Vec<String>,
+    pub(crate) above: Option<Above>,
+    /// The conversation that a new session starts from.
+    pub(crate) start: Option<HistoryCompacted>,
 }
 
 impl Opening {
     /// Begins a new session.
     pub async fn create(store: Arc<dyn Store>) -> Result<Self, StoreError> {
-        let id = new_session_id();
+        Self::create_as(store, new_session_id()).await
+    }
+
+    pub(crate) async fn create_as(store: Arc<dyn Store>, id: SessionId) -> Result<Self, StoreError> {
         let epoch = store.create(&id).await?;
-        Ok(Self { store, id, epoch, loaded: Loaded::default(), notices: Vec::new() })
+        Ok(Self {
+            store,
+            id,
+            epoch,
+            loaded: Loaded::default(),
+            notices: Vec::new(),
+            above: None,
+            start: None,
+        })
     }
 
     /// Becomes the writer of a stored session.
@@ -34,7 +49,7 @@ impl Opening {
         match load(&*store, &id, u64::MAX, drop).await {
             Ok(mut loaded) => {
                 let notices = lease.notice.into_iter().chain(loaded.broken.take()).collect();
-                Ok(Self { store, id, epoch: lease.epoch, loaded, notices })
+                Ok(Self { store, id, epoch: lease.epoch, loaded, notices, above: None, start: None })
             }
             Err(error) => {
                 store.release(&id, lease.epoch).await;
@@ -82,7 +97,7 @@ impl Opening {
 
     /// Closes what a crash left open, and makes the session ready for turns.
     pub async fn open(self, parts: Parts, lineup: Lineup) -> Result<Arc<Session>, StoreError> {
-        let Self { store, id, epoch, loaded, .. } = self;
+        let Self { store, id, epoch, loaded, above, start, .. } = self;
         let folder = parts.folder.clone();
         let mut opening = entries(Actor::Kernel, repair(&loaded.state, Cause::Crash));
         if loaded.head.seq == 0 {
@@ -103,6 +118,7 @@ impl Opening {
                 }
                 .into(),
             ));
+            opening.extend(entries(Actor::Kernel, start.map(Payload::from)));
         } else if loaded.state.folder != folder {
             opening.push((Actor::User, SessionMoved { folder }.into()));
         }
@@ -117,6 +133,6 @@ impl Opening {
             journal.close().await;
             return Err(error);
         }
-        Ok(Session::new(journal, parts, lineup))
+        Ok(Session::new(journal, parts, lineup, above))
     }
 }

@@ -32,13 +32,31 @@ pub fn repair(state: &State, cause: Cause) -> Vec<Payload> {
         let can_go_on =
             open.started.as_ref().map_or(waiting, |effects| effects.replayable && !effects.external);
         if !(cause == Cause::Crash && open.caller == Actor::Model && can_go_on) {
-            events.push(close(id, open, cause).into());
+            events.push(close(id, open, cause, &inner_calls(state, open)).into());
         }
     }
     events
 }
 
-fn close(call: CallId, open: &OpenCall, cause: Cause) -> ToolFinished {
+/// What became of the calls that `outer` has made, for the model, which has seen none of them.
+pub(crate) fn inner_calls(state: &State, outer: &OpenCall) -> String {
+    let (count, ended) = &outer.made;
+    let earlier = Some(count.saturating_sub(ended.len() as u64)).filter(|earlier| *earlier > 0);
+    let open = state.calls.values().filter(|open| open.within == Some(outer.call.id));
+    let open = open.map(|open| {
+        format!("{}: {}", if open.started.is_some() { "OUTCOME UNKNOWN" } else { "not started" }, open.line())
+    });
+    let lines: String = earlier
+        .map(|earlier| format!("{earlier} earlier calls ended"))
+        .into_iter()
+        .chain(ended.clone())
+        .chain(open)
+        .map(|line| format!("\n- {line}"))
+        .collect();
+    if lines.is_empty() { lines } else { format!("\nThe calls that it had made:{lines}") }
+}
+
+fn close(call: CallId, open: &OpenCall, cause: Cause, inner: &str) -> ToolFinished {
     let (status, text) = match (cause, &open.started) {
         (Cause::Fork, _) => (
             CallStatus::OutcomeUnknown,
@@ -70,7 +88,7 @@ fn close(call: CallId, open: &OpenCall, cause: Cause) -> ToolFinished {
     };
     ToolFinished {
         call,
-        result: CallResult { status, content: vec![Content::text(text)] },
+        result: CallResult { status, content: vec![Content::text(text + inner)] },
         fee: 0,
         diff: String::new(),
         values: Default::default(),
@@ -153,7 +171,7 @@ mod tests {
             let started = ToolStarted { call: 1, tool: String::new(), effects, allowed_by: String::new() };
             let crashed =
                 after(State::default(), [events(vec![(0, 1, false)]), vec![started.into()]].concat());
-            let told = Content::join(&close(1, &crashed.calls[&1], Cause::Crash).result.content);
+            let told = Content::join(&close(1, &crashed.calls[&1], Cause::Crash, "").result.content);
             assert_eq!(told.contains("processes were ended"), !external);
         }
     }

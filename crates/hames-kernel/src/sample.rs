@@ -34,20 +34,15 @@ struct Attempt {
     is_shown: bool,
 }
 
-pub(crate) async fn run(
-    turn: &Turn,
-    mut settings: RequestSettings,
-    aside: Option<Aside>,
-) -> Result<Reply, Halt> {
+pub(crate) async fn run(turn: &Turn, settings: RequestSettings, aside: Option<Aside>) -> Result<Reply, Halt> {
+    let _step = turn.step().await?;
+    let reply = attempts(turn, settings, aside).await;
+    turn.session.report().await?;
+    reply
+}
+
+async fn attempts(turn: &Turn, mut settings: RequestSettings, aside: Option<Aside>) -> Result<Reply, Halt> {
     let session = &*turn.session;
-    let cap = session.parts.limits.steps;
-    if session.read(|state| state.turn.as_ref().map_or(0, |turn| turn.steps) + state.requests.len() as u64)
-        >= cap
-    {
-        return Err(Halt::Limit(format!(
-            "stopped at the cap of {cap} steps; raise --max-steps, or go on with --continue"
-        )));
-    }
     if aside.is_none() {
         settings.effort = settings.effort.or(session.models.read().effort);
         budget::remind(turn).await?;
@@ -122,7 +117,9 @@ async fn begin(
         let own = request::derive(state, settings, aside.as_ref()).1;
         if continues { state.gauge.estimate(own) } else { own }
     });
-    let reservation = budget::reserve(turn, profile, input, settings.max_output).await?;
+    let reservation = budget::reserve(turn, profile, input, settings.max_output)
+        .await
+        .map_err(|halt| turn.stop_tree(halt))?;
     let settings = RequestSettings { max_output: reservation.max_output, ..settings.clone() };
     let mut attempt = Attempt {
         number: 0,

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use hames_protocol::*;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::approval::seal;
+use crate::delegation::Above;
 use crate::drive::ended;
 use crate::inbox::input;
 use crate::journal::{Journal, entries};
 use crate::parts::{Model, Models, Parts, StoreError};
+use crate::tree::Tree;
 use crate::{Cause, Halt, Lineup, State, Submission, Subscription, Turn, compaction, picture, repair};
 
 /// Beyond these, a part that tells of everything would only fill the log.
@@ -68,10 +70,20 @@ pub struct Session {
     /// Counts the background work that a turn waits for.
     pub(crate) awaited: watch::Sender<usize>,
     pub(crate) closing: CancellationToken,
+    /// Set in an agent that works for another.
+    pub(crate) above: Option<Above>,
+    /// Used only in a root.
+    pub(crate) tree: Tree,
+    pub(crate) seat: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 impl Session {
-    pub(crate) fn new(journal: Arc<Journal>, parts: Parts, lineup: Lineup) -> Arc<Self> {
+    pub(crate) fn new(
+        journal: Arc<Journal>,
+        parts: Parts,
+        lineup: Lineup,
+        above: Option<Above>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             journal,
             models: RwLock::new(parts.models.clone()),
@@ -85,6 +97,9 @@ impl Session {
             notified: Default::default(),
             awaited: Default::default(),
             closing: Default::default(),
+            tree: Default::default(),
+            seat: Default::default(),
+            above,
         })
     }
 
@@ -230,7 +245,7 @@ impl Session {
                 .map_err(SessionError::Invalid)?;
         }
         answer.reason = parts.secrets.mask(answer.reason);
-        let mut is_current = false;
+        let (mut is_current, lasts) = (false, answer.lasting != Lasting::Once);
         let sealed = |state: &State| {
             is_current = parked(state).as_ref() == Some(&asked);
             answer.seal = state.calls.get(&call).map(|open| seal(parts, &(&asked.effects, &open.call)));
@@ -241,6 +256,11 @@ impl Session {
         self.journal.log_with(sealed).await?;
         if !is_current {
             return Err(answered());
+        }
+        if self.above.is_some() {
+            self.root().tree.granted.lock().extend(asked.rules.into_iter().filter(|_| lasts));
+            // Its parent sees to its turns.
+            return Ok(self.report().await?);
         }
         if self.read(|state| !state.calls.contains_key(&call)) {
             return Ok(());
@@ -258,7 +278,7 @@ impl Session {
         self.current.lock().await.iter().for_each(|running| running.turn.halt(Halt::Closed));
         self.wait().await;
         self.current.lock().await.take();
-        let jobs = self.parts.env.close().await;
+        let jobs = if self.parts.borrows_env { Vec::new() } else { self.parts.env.close().await };
         if !jobs.is_empty() {
             let lines: Vec<_> = jobs.iter().map(|job| format!("job {}: {}", job.id, job.command)).collect();
             let note = Fragment::new(
@@ -277,6 +297,7 @@ impl Session {
                 .await;
         }
         self.journal.close().await;
+        self.root().tree.members.lock().remove(self.id());
         for observer in &self.lineup().observers {
             observer.flush().await;
         }

@@ -16,6 +16,7 @@ use crate::window::{Gauge, prompt_tokens};
 /// How much of a running call's output is kept for the model, should the call never finish.
 const KEPT_OUTPUT: usize = 8_000;
 const RECENT_STEPS: usize = 24;
+const KEPT_INNER: usize = 50;
 const KEPT_KEYS: usize = 256;
 
 /// All that a session knows.
@@ -48,6 +49,10 @@ pub struct State {
     pub usage: Usage,
     /// What the whole session has cost.
     pub spend: Spend,
+    /// Its own requests, not counting retries.
+    pub steps: u64,
+    /// In a root: the agents of its tree. Their tokens and costs are part of its own.
+    pub agents: Vec<AgentUpdated>,
     /// The caps that it was last given.
     pub budget: Budget,
     /// Tells providers which requests share a prefix.
@@ -113,6 +118,8 @@ pub struct TurnState {
     pub stop: Stop,
     /// Someone other than the model has made a call in it.
     pub(crate) has_called: bool,
+    /// The agents that its tree has started.
+    pub(crate) agents: u64,
 }
 
 /// A call without a result.
@@ -124,9 +131,19 @@ pub(crate) struct OpenCall {
     pub answer: Option<ApprovalAnswered>,
     pub started: Option<Effects>,
     pub output: String,
+    /// The call that has made it.
+    #[serde(default)]
+    pub within: Option<CallId>,
+    /// How many calls it has made that have ended, and a line on each of the last.
+    #[serde(default)]
+    pub made: (u64, Vec<String>),
 }
 
 impl OpenCall {
+    pub fn line(&self) -> String {
+        format!("{} {}", self.call.name, crate::shorten(&self.call.arguments, 200))
+    }
+
     pub fn is_parked(&self) -> bool {
         self.asked.is_some() && self.answer.is_none()
     }
@@ -183,6 +200,9 @@ impl State {
             Payload::TurnEnded(ended) => {
                 self.unfinished.take_if(|_| ended.outcome == Outcome::Done && ended.turn == self.last.task);
                 self.turn = None;
+                // They have ended with the turn, unless a crash came between.
+                let active = self.agents.iter_mut().filter(|agent| agent.state.is_active());
+                active.for_each(|agent| agent.state = AgentState::Stopped);
             }
             Payload::RequestStarted(started) => {
                 self.last.request = self.last.request.max(started.request);
@@ -199,6 +219,7 @@ impl State {
             Payload::RequestFailed(failed) => {
                 self.requests.remove(&failed.request);
                 failed.usage.into_iter().for_each(|usage| self.book(usage, failed.cost));
+                self.steps += u64::from(failed.retry_in_ms.is_none());
                 if let Some(turn) = &mut self.turn {
                     turn.steps += u64::from(failed.retry_in_ms.is_none());
                 }
@@ -206,7 +227,11 @@ impl State {
             Payload::RequestFinished(finished) => self.finish_request(finished),
             Payload::CallMade(made) => {
                 self.turn.iter_mut().for_each(|turn| turn.has_called = true);
-                self.open_call(made.call, made.caller)
+                self.open_call(made.call, made.caller, made.within)
+            }
+            Payload::AgentUpdated(agent) => self.update_agent(agent),
+            Payload::WorkerReported(WorkerReported { usage, cost, .. }) => {
+                self.book(usage.unwrap_or_default(), cost.or(usage.is_none().then_some(0)))
             }
             Payload::ApprovalRequested(asked) => self.update_call(asked.call, |open| {
                 (open.asked, open.answer) = (Some(asked), None);
@@ -254,6 +279,11 @@ impl State {
             .map_or(self.last.turn + 1, |turn| turn.number)
     }
 
+    /// Whether a call of its own or of one of its agents waits for a person.
+    pub(crate) fn waits(&self) -> bool {
+        self.is_parked() || self.agents.iter().any(|agent| agent.state == AgentState::Waiting)
+    }
+
     /// Whether a call waits for a person.
     pub fn is_parked(&self) -> bool {
         self.calls.values().any(OpenCall::is_parked)
@@ -289,9 +319,30 @@ impl State {
         }
     }
 
+    fn update_agent(&mut self, agent: AgentUpdated) {
+        let at = self.agents.iter().position(|known| known.session == agent.session);
+        let (steps, usage, nanos) = at
+            .map(|at| &self.agents[at])
+            .map(|old| (old.steps, old.usage, old.spend.nanos))
+            .unwrap_or_default();
+        self.book(agent.usage.since(&usage), Some(agent.spend.nanos.saturating_sub(nanos)));
+        if agent.spend.unpriced && agent.usage != usage {
+            self.book(Usage::default(), None);
+        }
+        if let Some(turn) = &mut self.turn {
+            turn.steps = turn.steps.saturating_add(agent.steps.saturating_sub(steps));
+            turn.agents += u64::from(at.is_none());
+        }
+        match at {
+            Some(at) => self.agents[at] = agent,
+            None => self.agents.push(agent),
+        }
+    }
+
     fn finish_request(&mut self, RequestFinished { request, reply, usage, cost }: RequestFinished) {
         let InFlight { aside, counted, .. } = self.requests.remove(&request).unwrap_or_default();
         self.book(usage, cost);
+        self.steps += 1;
         if let Some(turn) = &mut self.turn {
             turn.steps += 1;
             if !aside {
@@ -311,14 +362,23 @@ impl State {
         self.reply_owed = !reply.calls.is_empty() || reply.stop == Stop::Pause;
         // Providers refuse a blank message, so a blank reply stays in the log alone.
         if !reply.is_blank() {
-            reply.calls.iter().for_each(|call| self.open_call(call.clone(), Actor::Model));
+            reply.calls.iter().for_each(|call| self.open_call(call.clone(), Actor::Model, None));
             self.history.push(Arc::new(Item::Step { results: vec![None; reply.calls.len()], reply }));
         }
     }
 
-    fn open_call(&mut self, call: Call, caller: Actor) {
+    fn open_call(&mut self, call: Call, caller: Actor, within: Option<CallId>) {
         self.last.call = self.last.call.max(call.id);
-        let open = OpenCall { call, caller, asked: None, answer: None, started: None, output: String::new() };
+        let open = OpenCall {
+            call,
+            caller,
+            asked: None,
+            answer: None,
+            started: None,
+            output: String::new(),
+            within,
+            made: Default::default(),
+        };
         self.calls.insert(open.call.id, open);
     }
 
@@ -332,6 +392,17 @@ impl State {
         let Some(open) = self.calls.remove(&call) else { return };
         self.set_values(values);
         self.book(Usage::default(), Some(fee));
+        if let Some((count, lines)) =
+            open.within.and_then(|outer| Some(&mut self.calls.get_mut(&outer)?.made))
+        {
+            *count += 1;
+            lines.push(format!(
+                "{}: {}",
+                serde_json::json!(result.status).as_str().unwrap_or_default(),
+                open.line()
+            ));
+            lines.drain(..lines.len().saturating_sub(KEPT_INNER));
+        }
         if open.caller != Actor::Model {
             return;
         }

@@ -12,7 +12,7 @@ impl Session {
     /// What it is doing.
     pub async fn activity(&self) -> Activity {
         let is_running = self.current.lock().await.as_ref().is_some_and(Running::is_at_work);
-        match (self.read(State::is_parked), is_running) {
+        match (self.read(|state| state.is_parked() || (is_running && state.waits())), is_running) {
             (true, _) => Activity::Waiting,
             (_, true) => Activity::Working,
             _ => Activity::Idle,
@@ -22,6 +22,7 @@ impl Session {
     /// Whether closing it would stop nothing.
     pub async fn is_at_rest(&self) -> bool {
         !self.has_jobs().await
+            && self.members().is_empty()
             && self.activity().await != Activity::Working
             && self
                 .read(|state| state.calls.values().all(|open| open.started.is_none()) || !state.is_parked())
@@ -44,7 +45,8 @@ impl Session {
                 arguments: arguments.unwrap_or_default(),
             })
         });
-        approvals.collect()
+        let below = self.members().into_iter().flat_map(|member| member.read(|state| member.parked(state)));
+        approvals.chain(below).collect()
     }
 
     /// How it stands. The kernel knows neither of modes nor of git, so those are passed in.
@@ -67,6 +69,7 @@ impl Session {
             isolation: isolation.into(),
             approvals: self.parked(state),
             inbox: state.inbox.clone(),
+            agents: state.agents.clone(),
             context: fixed.into_iter().map(|(name, tokens)| Share { name, tokens }).collect(),
             usage: state.usage,
             spend: state.spend,

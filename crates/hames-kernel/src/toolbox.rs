@@ -50,6 +50,17 @@ impl Toolbox {
         self.sources.push(source);
     }
 
+    /// Keeps the tools that `is_hidden` names out of every request.
+    pub fn hide(&mut self, is_hidden: impl Fn(&str) -> bool) {
+        for offered in self.own.iter_mut().filter(|offered| is_hidden(&offered.spec.name)) {
+            *offered = Arc::new(Offered {
+                spec: offered.spec.clone(),
+                exposure: Exposure::CodeOnly,
+                tool: offered.tool.clone(),
+            });
+        }
+    }
+
     /// The tools that there are now.
     pub fn all(&self) -> Vec<Arc<Offered>> {
         let supplied = self.sources.iter().flat_map(|source| source.tools());

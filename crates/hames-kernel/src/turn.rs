@@ -160,6 +160,10 @@ impl Turn {
     /// Sends the conversation to the model. Calls that the driver has not run are closed first.
     pub async fn sample(&self, settings: RequestSettings) -> Result<Reply, Halt> {
         self.refit().await?;
+        // A driver that forgets its input would otherwise have the model answer nothing, and call that done.
+        if self.state().steps == 0 && !self.reply_owed() {
+            self.take_steers().await?;
+        }
         self.tracked(|turn| async move {
             let _floor = turn.floor.lock().await;
             turn.close_open_calls().await?;
@@ -197,6 +201,9 @@ impl Turn {
         self.act().await?;
         let (mut state, mut awaited) =
             (self.session.journal.state.subscribe(), self.session.awaited.subscribe());
+        if *awaited.borrow() > 0 {
+            self.leave_seat();
+        }
         let has_input = |state: &State| state.inbox.iter().any(|input| input.kind != InputKind::Inject);
         let either = async {
             tokio::select! {
@@ -213,7 +220,7 @@ impl Turn {
         self.tracked(|turn| async move {
             let _floor = turn.floor.lock().await;
             let open = turn.session.read(|state| state.calls.keys().copied().collect());
-            gate::run(&turn, open).await.map(drop)
+            gate::run(&turn, open, None).await.map(drop)
         })
         .await
     }
@@ -226,16 +233,14 @@ impl Turn {
     /// Runs the command that the person gave as this turn's check, and those that policy requires.
     /// Returns the first that fails, with its result.
     pub async fn verify(&self) -> Result<Option<(String, CallResult)>, Halt> {
-        let parts = &self.session.parts;
+        // An agent's check comes from a model, and so is judged like any command.
+        let (parts, caller) =
+            (&self.session.parts, if self.session.above.is_some() { Actor::Driver } else { Actor::User });
         for command in self.state().options.verify.iter().chain(&parts.checks) {
             let (folder, timeout) =
                 (parts.env.folder().unwrap_or(&parts.folder), parts.limits.time.as_secs().max(1));
             let result = self
-                .call_as(
-                    Actor::User,
-                    "shell",
-                    json!({"command": command, "workdir": folder, "timeout": timeout}),
-                )
+                .call_as(caller, "shell", json!({"command": command, "workdir": folder, "timeout": timeout}))
                 .await?;
             if result.status != CallStatus::Ok {
                 return Ok(Some((command.clone(), result)));
@@ -329,8 +334,8 @@ impl Turn {
         self.tracked(move |turn| async move {
             let _floor = turn.floor.lock().await;
             let id = turn.session.read(|state| state.last.call + 1);
-            turn.log(Actor::Driver, CallMade { call: Call { id, ..call }, caller }).await?;
-            gate::run(&turn, vec![id]).await?.pop().ok_or(Halt::Interrupted)
+            turn.log(Actor::Driver, CallMade { call: Call { id, ..call }, caller, within: None }).await?;
+            gate::run(&turn, vec![id], None).await?.remove(&id).ok_or(Halt::Interrupted)
         })
         .await
     }

@@ -46,6 +46,7 @@ pub(crate) fn watch(
         delivered.cancel();
         // A headless run is over when its turn is.
         while !session.parts.headless
+            && session.above.is_none()
             && !session.closing.is_cancelled()
             && session.read(|state| state.inbox.iter().any(|input| Some(input.id) == id))
         {

@@ -16,17 +16,27 @@ pub const KEPT_MODE: &str = "setting:mode";
 
 /// A session's mode, shared by the parts that go by it. As a context, it tells the model of plan mode.
 #[derive(Clone)]
-pub struct ModeSwitch(Arc<Mutex<Mode>>);
+pub struct ModeSwitch(Arc<Mutex<Mode>>, Mode);
 
 impl ModeSwitch {
     /// Starts in `mode`.
     pub fn new(mode: Mode) -> Self {
-        Self(Arc::new(mode.into()))
+        Self(Arc::new(mode.into()), Mode::Full)
     }
 
     /// The mode now.
     pub fn get(&self) -> Mode {
-        *self.0.lock()
+        self.1.min(*self.0.lock())
+    }
+
+    /// For an agent below: it follows this one, but is never wider than `widest`.
+    pub fn within(&self, widest: Mode) -> Self {
+        Self(self.0.clone(), self.1.min(widest))
+    }
+
+    /// The widest that it can be.
+    pub fn widest(&self) -> Mode {
+        self.1
     }
 
     /// Changes it.

@@ -161,7 +161,7 @@ impl Permissions {
             .extend((!writes.is_empty()).then(|| Question::new("ask mode confirms each change.", writes)));
         questions.extend(
             (effects.external && is_open(&tool))
-                .then(|| Question::new("it acts outside the sandbox.", vec![tool])),
+                .then(|| Question::new("it may act beyond the session's sandbox.", vec![tool])),
         );
         questions.into_iter().reduce(Question::and)
     }

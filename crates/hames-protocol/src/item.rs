@@ -454,12 +454,27 @@ pub struct TurnOptions {
     /// The turn only runs this command, as the person's own. Its output is the answer, and the model sees it with the next input.
     #[serde(skip_serializing_if = "is_default")]
     pub run: Option<String>,
+    /// The turn only makes this call, as a driver would, and its result is the answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub call: Option<OnlyCall>,
+    /// From now on the session works until this command succeeds. An empty one ends that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub goal: Option<String>,
+}
+
+/// All that a turn does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct OnlyCall {
+    /// The tool.
+    pub tool: String,
+    /// Its arguments.
+    pub arguments: Value,
 }
 
 impl TurnOptions {
     /// Whether the turn works on an input.
     pub fn is_task(&self) -> bool {
-        self.compact.is_none() && self.run.is_none()
+        self.compact.is_none() && self.run.is_none() && self.call.is_none()
     }
 }
 

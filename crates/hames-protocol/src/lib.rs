@@ -2,6 +2,7 @@
 //!
 //! Interfaces depend on this crate alone. It holds data and pure functions, and does no I/O.
 
+mod agents;
 #[doc(hidden)]
 pub mod claude;
 mod client;
@@ -18,6 +19,7 @@ mod rule;
 pub mod schema;
 pub mod wire;
 
+pub use agents::*;
 pub use client::{Client, Delta, ErrorCode, Method, Notification, RpcError};
 pub use cost::{Budget, Nanos, Spend, dollars, nanos};
 pub use event::{Actor, Event, EventError, FORMAT, Head};

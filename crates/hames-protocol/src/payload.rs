@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::item::*;
-use crate::{Actor, Budget, Hash, Nanos, Rule, Spend, is_default};
+use crate::{Actor, AgentUpdated, Budget, Hash, Nanos, Rule, Spend, WorkerReported, is_default};
 
 /// An event type and its payload.
 pub trait Kind {
@@ -89,6 +89,8 @@ payloads! {
     "tool.output" => ToolOutput,
     "network.accessed" => NetworkAccessed,
     "tool.finished" => ToolFinished,
+    "worker.reported" => WorkerReported,
+    "agent.updated" => AgentUpdated,
     "state.set" => StateSet,
     "files.restored" => FilesRestored,
     "agent.certified" => AgentCertified,
@@ -155,14 +157,6 @@ pub struct PartsChanged {
     /// The ids of those that are no longer in use.
     #[serde(skip_serializing_if = "is_default")]
     pub removed: Vec<String>,
-}
-
-impl PartsChanged {
-    /// One for each row, for people.
-    pub fn lines(&self) -> Vec<String> {
-        let rows = self.rows.iter().map(|(id, row)| format!("{id} uses {}", row.implementation));
-        rows.chain(self.removed.iter().map(|id| format!("{id} is left out"))).collect()
-    }
 }
 
 /// One part in use.
@@ -374,6 +368,9 @@ pub struct CallMade {
     pub call: Call,
     /// On whose word it is made.
     pub caller: Actor,
+    /// The running call that makes it, such as a script's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub within: Option<CallId>,
 }
 
 /// A call is parked until a person answers.

@@ -100,7 +100,7 @@ impl Caller {
             InputParams p => self.input(p).await,
             WithdrawParams p => server.live(&p.session).await?.session.withdraw(p.input).await.map_err(session_error),
             WaitParams p => self.wait(p).await,
-            InterruptParams p => server.live(&p.session).await?.session.interrupt().await.map_err(session_error),
+            InterruptParams p => server.any(&p.session).await?.interrupt().await.map_err(session_error),
             JudgeParams p => self.judge(p).await,
             AnswerParams p => self.answer(p).await,
             RegisterParams p => self.register(p),

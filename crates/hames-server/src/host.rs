@@ -6,8 +6,8 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hames_kernel::parts::{Context, ContextRequest, Editor, Tool, ToolError};
-use hames_kernel::{Assembler, CallContext, Declared, Exposure, Lineup, State};
+use hames_kernel::parts::{Context, ContextRequest, Editor, Models, Parts, Tool, ToolError};
+use hames_kernel::{Assembler, CallContext, Declared, Delegation, Exposure, Lineup, State};
 use hames_protocol::methods::*;
 use hames_protocol::{CallStatus, Content, Effects, Fragment, SessionId, ToolSpec};
 use parking_lot::Mutex;
@@ -138,6 +138,11 @@ impl Assembler for Joining {
     fn assemble(&self, state: &State, change: &PartsChange) -> Result<Lineup, String> {
         self.0.join_lineup(self.1.assemble(state, change)?)
     }
+
+    fn delegate(&self, delegation: &Delegation, models: &Models) -> Result<(Parts, Lineup), String> {
+        let (parts, lineup) = self.1.delegate(delegation, models)?;
+        Ok((parts, self.0.join_lineup(lineup)?))
+    }
 }
 
 fn not_started(why: &str) -> ToolError {
@@ -184,14 +189,14 @@ impl Tool for Remote {
         let (tool, effects) = &self.host.tools[self.index];
         tool.check(arguments)?;
         if !call.is_waiting() {
-            self.host.offering(&tool.spec.name, call.id().0).await?;
+            self.host.offering(&tool.spec.name, call.root_id()).await?;
         }
         let external = *effects == HostEffects::External;
         Ok(Effects { external, replayable: !external, ..Effects::default() })
     }
 
     async fn run(&self, arguments: &Value, call: &CallContext) -> Result<Vec<Content>, ToolError> {
-        let ((tool, effects), (session, _)) = (&self.host.tools[self.index], call.id());
+        let ((tool, effects), session) = (&self.host.tools[self.index], call.root_id());
         let ask = Ask::Tool(call.describe(&tool.spec.name, arguments));
         let (mut cancelled, mut vanished) = (pin!(call.cancelled()), 0);
         let answer = loop {

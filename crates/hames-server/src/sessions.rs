@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use hames_kernel::parts::StoreError;
 use hames_kernel::{Opening, Session, State};
 use hames_protocol::methods::*;
-use hames_protocol::{ErrorCode, RpcError, SessionId};
+use hames_protocol::{AGENT_OF, ErrorCode, RpcError, SessionId};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -116,6 +116,13 @@ impl Server {
             return Ok(live);
         }
         Ok(self.load(&slot, id, setup.as_ref().ok_or_else(|| not_open(id))?, false).await?.0)
+    }
+
+    /// As [`live`](Self::live), or an agent that is at work for such a session.
+    pub(crate) async fn any(&self, id: &SessionId) -> Result<Arc<Session>, RpcError> {
+        let member =
+            self.slot(id).err().and_then(|_| self.loaded().iter().find_map(|live| live.session.member(id)));
+        if let Some(member) = member { Ok(member) } else { Ok(self.live(id).await?.session.clone()) }
     }
 
     pub(crate) fn admit_work(&self) -> Result<(), RpcError> {
@@ -369,7 +376,18 @@ impl Server {
     }
 
     async fn remove(&self, session: &SessionId) -> Result<(), RpcError> {
-        self.store.delete(session).await.map(|()| self.composer.forget(session)).map_err(store_error)
+        let labels = [(AGENT_OF.into(), session.to_string())].into();
+        self.store.delete(session).await.map_err(store_error)?;
+        self.composer.forget(session);
+        for agent in self
+            .store
+            .list(ListParams { labels, agents: true, ..ListParams::default() })
+            .await
+            .map_err(store_error)?
+        {
+            self.store.delete(&agent.session).await.map_err(store_error)?;
+        }
+        Ok(())
     }
 
     /// A session that is loaded somewhere stays.

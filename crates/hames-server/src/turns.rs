@@ -17,7 +17,7 @@ impl Caller {
             return Err(invalid(format!("the output schema is not a valid JSON Schema: {error}")));
         }
         let live = self.server.live(&id).await?;
-        let runs_commands = options.verify.is_some() || options.run.is_some();
+        let runs_commands = options.verify.is_some() || options.run.is_some() || options.goal.is_some();
         if runs_commands && live.session.parts().env.isolation() == Isolation::Absent {
             return Err(invalid(
                 "this session has no shell for `verify` or `run`; the profile `coding` has one",
@@ -48,11 +48,8 @@ impl Caller {
     }
 
     pub async fn input(&self, params: InputParams) -> Result<u64, RpcError> {
-        let live = self.server.live(&params.session).await?;
-        live.session
-            .add_input(params.kind, content(&live.session, params.content).await?)
-            .await
-            .map_err(session_error)
+        let session = self.server.any(&params.session).await?;
+        session.add_input(params.kind, content(&session, params.content).await?).await.map_err(session_error)
     }
 
     pub async fn answer(&self, AnswerParams { session, call, answer }: AnswerParams) -> Result<(), RpcError> {
@@ -65,7 +62,7 @@ impl Caller {
         }
         self.server.admit_work()?;
         let answer = ApprovalAnswered { call, allow, reason, lasting, ..Default::default() };
-        self.server.live(&session).await?.session.answer(answer).await.map_err(session_error)
+        self.server.any(&session).await?.answer(answer).await.map_err(session_error)
     }
 
     pub async fn judge(&self, JudgeParams { session, turn, accepted }: JudgeParams) -> Result<(), RpcError> {

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use crate::files;
 
-struct Key(Ed25519KeyPair);
+#[derive(Clone)]
+struct Key(std::sync::Arc<Ed25519KeyPair>);
 
 impl Key {
     fn from_secret(secret: &str) -> Option<Self> {
@@ -22,7 +23,7 @@ impl Key {
             &BASE64.decode(secret.trim().trim_start_matches('\u{feff}')).ok()?,
         )
         .ok()
-        .map(Self)
+        .map(|pair| Self(pair.into()))
     }
 
     fn public(&self) -> String {
@@ -142,18 +143,28 @@ impl Identity {
 
     /// A new agent that may do what `grant` says. Its key lives in memory alone.
     pub fn agent(self, grant: Value) -> io::Result<Agent> {
-        Ok(Agent { installation: self.key, key: new_key()?, grant })
+        Ok(Agent { installation: self.key, above: Vec::new(), key: new_key()?, grant })
     }
 }
 
 /// One run of one session.
 pub struct Agent {
     installation: Key,
+    /// The agents that it works for, the root first, each with its grant.
+    above: Vec<(Key, Value)>,
     key: Key,
     grant: Value,
 }
 
 impl Agent {
+    /// An agent that works for this one, with the grant that `narrow` makes of this one's.
+    pub fn delegate(&self, narrow: impl FnOnce(&mut Value)) -> io::Result<Self> {
+        let (mut above, mut grant) = (self.above.clone(), self.grant.clone());
+        above.push((self.key.clone(), grant.clone()));
+        narrow(&mut grant);
+        Ok(Self { installation: self.installation.clone(), above, key: new_key()?, grant })
+    }
+
     /// A JWT that names this agent and its grant to `audience`. The installation signs it, so that its JWKS verifies it.
     pub fn token(&self, audience: &str, seconds: u64) -> String {
         let (issuer, now) = (
@@ -173,7 +184,14 @@ impl Agent {
 
 impl Signer for Agent {
     fn certificate(&self, session: &SessionId) -> AgentCertified {
-        AgentCertified { chain: vec![self.installation.certify(&self.key, session, self.grant.clone())] }
+        let links = self.above.iter().map(|(key, grant)| (key, grant)).chain([(&self.key, &self.grant)]);
+        let issuers = [&self.installation].into_iter().chain(self.above.iter().map(|(key, _)| key));
+        AgentCertified {
+            chain: issuers
+                .zip(links)
+                .map(|(issuer, (key, grant))| issuer.certify(key, session, grant.clone()))
+                .collect(),
+        }
     }
 
     fn sign(&self, session: &SessionId, head: Head) -> LogSigned {

@@ -203,7 +203,11 @@ impl Store for JsonlStore {
             return Ok(Some(session));
         }
         let mut sessions = self.indexed(index::list).await?.into_iter();
-        Ok(sessions.find(|summary| summary.folder == folder).map(|summary| summary.session))
+        Ok(sessions
+            .find(|summary| {
+                summary.folder == folder && !summary.labels.contains_key(hames_protocol::AGENT_OF)
+            })
+            .map(|summary| summary.session))
     }
 
     async fn find(&self, prefix: &str) -> Result<Vec<SessionId>, StoreError> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use hames_protocol::methods::{Activity, ListParams, SessionSummary};
-use hames_protocol::{CallId, Content, Event, Payload, SessionId};
+use hames_protocol::{AGENT_OF, CallId, Content, Event, Payload, SessionId};
 
 const TITLE_CHARS: usize = 100;
 const EXCERPT_BYTES: usize = 160;
@@ -24,6 +24,7 @@ pub fn empty(session: &SessionId) -> SessionSummary {
 pub fn page(filter: &ListParams, latest_first: impl Iterator<Item = SessionSummary>) -> Vec<SessionSummary> {
     let wanted = latest_first.filter(|summary| {
         filter.folder.as_ref().is_none_or(|folder| summary.folder.starts_with(folder))
+            && (filter.agents || !summary.labels.contains_key(AGENT_OF))
             && filter.labels.iter().all(|(name, value)| summary.labels.get(name) == Some(value))
     });
     wanted

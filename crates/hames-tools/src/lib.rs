@@ -2,9 +2,9 @@
 //!
 //! Their errors are written for a weak model: each says what a second try needs.
 
-mod agent;
 mod apply_patch;
 mod ask_user;
+mod code;
 mod discovery;
 mod edit;
 mod history;
@@ -23,9 +23,9 @@ mod todo;
 pub mod web;
 mod write;
 
-pub use agent::Delegate;
 pub use apply_patch::ApplyPatch;
 pub use ask_user::AskUser;
+pub use code::Code;
 pub use discovery::{ToolCall, ToolSearch};
 pub use edit::Edit;
 use hames_kernel::parts::ToolError;

@@ -1,15 +1,18 @@
 //! Builds the rows into a lineup, at a session's start and again when its parts change.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use hames_agent::team::Narrowing;
 use hames_bridge::plugins::Faults;
-use hames_kernel::parts::{Compactor, Context, Driver, Models, Observer, Policy};
-use hames_kernel::{Assembler, Exposure, Lineup, State, Toolbox};
+use hames_kernel::parts::{Compactor, Context, Driver, Models, Observer, Parts, Policy};
+use hames_kernel::{Assembler, Delegation, Exposure, Lineup, State, Toolbox};
 use hames_protocol::methods::{PartRow, PartsChange};
 use hames_protocol::{Hash, Values};
 use hames_server::SharedSetup;
 
 use crate::compose::{misfit, needed};
+use crate::factories::agents;
 use crate::kept::{self, MAX_PATCHES};
 use crate::wiring::Carried;
 use crate::{Part, Row, Runtime, Wiring, builtins, routing};
@@ -30,6 +33,17 @@ impl Runtime {
     fn shown(row: &Row, wiring: &Wiring) -> Result<Built, String> {
         let enabled = row.enabled.unwrap_or_else(|| builtins::is_enabled(&row.id, wiring));
         let chain = if enabled { wiring.chain(row)? } else { vec![row.clone()] };
+        let is_bundles = |origin: &str| origin.contains(crate::packages::MANIFEST);
+        let last = chain.last().filter(|last| enabled && is_bundles(&last.origin));
+        if let Some((last, (lost, _))) =
+            last.and_then(|last| Some((last, last.beneath.first().filter(|(_, origin)| is_bundles(origin))?)))
+        {
+            let notice = format!(
+                "two plugins want `parts.{}`: it uses {} and not {lost}; set its `use` to choose",
+                row.id, last.implementation
+            );
+            wiring.notices.borrow_mut().push(notice);
+        }
         let uses = Vec::from_iter(chain.into_iter().map(|row| row.implementation));
         let packages = wiring.packages.iter().filter(|package| {
             uses.iter().any(|used| {
@@ -41,8 +55,17 @@ impl Runtime {
         let servers = wiring.table.whole().filter(|(key, _)| {
             uses.last().is_some_and(|used| used == "hooks") && key.starts_with("parts.tool.mcp.")
         });
-        let mark =
-            Hash::of(format!("{:?}", (enabled, &uses, &hashes, row.values(), Vec::from_iter(servers))));
+        let mark = Hash::of(format!(
+            "{:?}",
+            (
+                enabled,
+                &uses,
+                &hashes,
+                row.values(),
+                Vec::from_iter(servers),
+                (row.id == agents::ROW).then(|| wiring.workers.borrow())
+            )
+        ));
         let row = PartRow {
             id: row.id.clone(),
             implementation: row.implementation.clone(),
@@ -63,8 +86,9 @@ impl Runtime {
         before: &[Built],
         is_wanted: impl Fn(&Row) -> bool,
     ) -> Result<Vec<Built>, String> {
-        let mut all = Vec::new();
-        for row in rows {
+        let (mut all, mut order) = (Vec::new(), Vec::from_iter(rows.iter().enumerate()));
+        order.sort_by_key(|(_, row)| row.id == agents::ROW);
+        for (at, row) in order {
             let (mut built, old) =
                 (Self::shown(row, wiring)?, before.iter().find(|old| old.row.id == row.id));
             match old {
@@ -82,11 +106,16 @@ impl Runtime {
             match &built.part {
                 Some(Part::Env(env)) if row.id == "env" => drop(wiring.admit_env(env.clone())?),
                 Some(Part::Model(model)) if row.id == "model" => drop(wiring.model.set(model.clone())),
+                Some(Part::Worker(worker)) => wiring
+                    .workers
+                    .borrow_mut()
+                    .push((row.id.trim_start_matches("worker.").into(), worker.description())),
                 _ => {}
             }
-            all.push(built);
+            all.push((at, built));
         }
-        Ok(all)
+        all.sort_by_key(|(at, _)| *at);
+        Ok(all.into_iter().map(|(_, built)| built).collect())
     }
 }
 
@@ -102,6 +131,12 @@ pub struct Assembly {
     pub handovers: Vec<Arc<dyn Observer>>,
     /// The notices that the person has had.
     pub told: Vec<String>,
+    /// In an agent that works for another: its role, and those of the agents above it.
+    pub roles: Vec<Arc<Narrowing>>,
+    /// The copy of the project that it works in.
+    pub worktree: Option<PathBuf>,
+    /// The one environment of all agents here that only read.
+    pub reading: Arc<parking_lot::Mutex<Option<Built>>>,
 }
 
 /// The parts by their kinds.
@@ -117,7 +152,7 @@ pub struct Fitted {
 impl Assembly {
     pub fn fit(rows: &[Row], built: &[Built], wiring: &Wiring) -> Result<Fitted, String> {
         let (mut driver, mut compactor, mut has_source) = (None, None, false);
-        let (mut tools, mut contexts, mut workers) = (Toolbox::default(), Vec::new(), Vec::new());
+        let (mut tools, mut contexts) = (Toolbox::default(), Vec::new());
         let (mut policies, mut observers) = (Vec::new(), Vec::new());
         for (row, part) in rows.iter().zip(built).filter_map(|(row, built)| Some((row, built.part.clone()?)))
         {
@@ -138,16 +173,20 @@ impl Assembly {
                     Part::Context(part) if is("context.") || kind == "command." => contexts.push(part),
                     Part::Policy(part) if is("policy.") => policies.push((row.id.clone(), part)),
                     Part::Observer(part) if is("observer.") => observers.push(part),
-                    Part::Worker(part) if kind == "worker." => {
-                        workers.push((row.id[kind.len()..].to_owned(), part))
-                    }
+                    Part::Worker(_) if kind == "worker." => {}
                     Part::Tools(part) if is("tool.") => {
                         tools.add_source(part);
                         has_source = true;
                     }
                     Part::Tool(part) if is("tool.") => {
                         // Without these two, a source's tools would be out of reach.
-                        let usual = if has_source && matches!(&*row.id, "tool.tool_search" | "tool.tool_call")
+                        let leads_on =
+                            has_source && matches!(&*row.id, "tool.tool_search" | "tool.tool_call");
+                        // Whoever has set up roles expects them to be used.
+                        let usual = if leads_on
+                            || (row.id == agents::ROW
+                                && wiring.has_roles.get()
+                                && part.spec().name == "agent")
                         {
                             Exposure::Direct
                         } else {
@@ -162,9 +201,6 @@ impl Assembly {
                     _ => return Err(misfit(row)),
                 }
             }
-        }
-        if !workers.is_empty() {
-            tools.add(Arc::new(hames_tools::Delegate(workers)), Exposure::Direct)?;
         }
         Ok(Fitted {
             driver: driver.ok_or_else(|| needed("driver"))?,
@@ -210,6 +246,10 @@ impl Assembly {
 }
 
 impl Assembler for Assembly {
+    fn delegate(&self, delegation: &Delegation, models: &Models) -> Result<(Parts, Lineup), String> {
+        self.delegated(delegation, models)
+    }
+
     fn assemble(&self, state: &State, change: &PartsChange) -> Result<Lineup, String> {
         let (setup, mut carried) = (self.setup.lock().clone(), self.carried.clone());
         match change {

@@ -32,6 +32,7 @@ pub const ROWS: &[(&str, &str)] = &[
     ("context.memory", "markdown-memory"),
     ("context.lsp", "lsp"),
     ("context.mode", "mode-notice"),
+    ("context.goal", "goal"),
     ("policy.permissions", "permissions"),
     ("policy.hooks", "hooks"),
     ("policy.reviewer", "reviewer"),
@@ -45,6 +46,8 @@ pub const ROWS: &[(&str, &str)] = &[
     ("tool.apply_patch", "apply_patch"),
     ("tool.job", "job"),
     ("tool.history", "history"),
+    (factories::agents::ROW, "agents"),
+    ("tool.code", "code"),
     ("tool.parts", "parts"),
     ("tool.web", "web"),
     ("tool.mcp", "mcp"),
@@ -87,7 +90,7 @@ pub fn exposure(id: &str, mode: Mode, model: Option<&ModelProfile>) -> Exposure 
         "edit" if patches => Deferred,
         "apply_patch" if !patches => Deferred,
         "exit_plan" if mode != Mode::Plan => Deferred,
-        "job" | "history" | "parts" | "web" | "context.lsp" | "context.memory" => Deferred,
+        "job" | "history" | "parts" | "agent" | "code" | "web" | "context.lsp" | "context.memory" => Deferred,
         _ => Direct,
     }
 }
@@ -141,6 +144,10 @@ pub fn register(runtime: Runtime) -> Runtime {
         .with("job", tool(tools::JobControl))
         .with("history", tool(tools::History))
         .with("parts", tool(tools::OwnParts))
+        .with("agents", factories::agents::build)
+        .with("acp", factories::workers::build)
+        .with("code", plain(|_| Part::Tool(Arc::<tools::Code>::default())))
+        .with("goal", plain(|_| Part::Context(Arc::new(hames_agent::Goal))))
         .with("script", script)
         .with("tool_search", tool(tools::ToolSearch))
         .with("tool_call", tool(tools::ToolCall))

@@ -17,6 +17,7 @@ use serde_json::json;
 use crate::assembly::Assembly;
 use crate::config::{DEFAULTS, suggestion};
 use crate::handover::Handover;
+use crate::packages::Package;
 use crate::service::Switch;
 use crate::wiring::KEPT_EFFORT;
 use crate::{Row, Runtime, Wiring, credentials, kept, routing};
@@ -68,7 +69,15 @@ impl Runtime {
         }
         let unknown = || {
             let known: Vec<_> = self.factories.keys().map(String::as_str).collect();
-            let hint = suggestion(&row.implementation, &known);
+            let has_it = |package: &&Arc<Package>| {
+                package
+                    .describe(wiring)
+                    .is_ok_and(|own| own.parts.iter().any(|part| part.name == row.implementation))
+            };
+            let hint = match wiring.packages.iter().find(has_it) {
+                Some(package) => format!("did you mean `{}/{}`?", package.name(), row.implementation),
+                None => suggestion(&row.implementation, &known),
+            };
             format!(
                 "{}: `parts.{}` cannot use `{}`, which does not exist; {hint}",
                 row.origin, row.id, row.implementation
@@ -78,7 +87,7 @@ impl Runtime {
     }
 
     pub(crate) fn build_store(&self, setup: &Setup) -> Result<Arc<dyn Store>, String> {
-        let (rows, wiring) = Wiring::resolve(self, setup, None)?;
+        let (rows, wiring) = Wiring::resolve_store(self, setup)?;
         let row = rows
             .iter()
             .find(|row| row.id == "store" && row.enabled != Some(false))
@@ -165,6 +174,9 @@ impl Runtime {
             ceilings: ceilings.collect(),
             handovers: wiring.managed.iter().filter_map(|managed| Handover::of(managed, &wiring)).collect(),
             told: notices.clone(),
+            roles: Vec::new(),
+            worktree: None,
+            reading: Arc::default(),
         };
         let lineup = assembly.lineup(&rows, &wiring, None, kept.into())?;
         let (env, model) =
@@ -198,6 +210,7 @@ impl Runtime {
             models,
             env,
             checkpoints,
+            borrows_env: false,
             editor: None,
             signer,
             secrets,

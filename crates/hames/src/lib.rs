@@ -11,9 +11,11 @@
 mod agent;
 mod assembly;
 mod builtins;
+mod cell;
 mod compose;
 mod config;
 mod credentials;
+mod delegating;
 mod environment;
 mod factories;
 mod handover;

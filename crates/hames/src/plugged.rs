@@ -1,5 +1,6 @@
 //! Builds a row whose `use` is `PACKAGE/PART`, around the part that it wraps.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use hames_bridge::plugins::*;
@@ -35,13 +36,19 @@ impl Wiring<'_> {
                 .map_or("`hames plugin list` shows what is installed and trusted".into(), |near| {
                     format!("did you mean `{near}`?")
                 });
+            let owner =
+                self.packages.iter().find(|package| Path::new(&row.origin).parent() == Some(&package.shown));
+            let hint = owner.map_or(hint, |owner| format!("this one is called `{}`", owner.name()));
             return Err(wrong(format!("no plugin `{name}` is in use; {hint}")));
         };
         let parts = &package.describe(self)?.parts;
         let names = Vec::from_iter(parts.iter().map(|part| part.name.as_str()));
         match parts.iter().find(|described| described.name == part) {
             Some(described) if described.kind.to_string() == row.kind() => Ok(Some((package, described))),
-            Some(described) => Err(wrong(format!("it is of the kind {}", described.kind))),
+            Some(described) => Err(wrong(format!(
+                "it is of the kind {0}, so its row must be `parts.{0}` or `parts.{0}.NAME`",
+                described.kind
+            ))),
             None if names.is_empty() => {
                 Err(wrong(format!("the plugin {name} has no parts; does its manifest have a `command`?")))
             }

@@ -89,16 +89,19 @@ pub fn for_role(role: &str, wiring: &Wiring) -> Result<Arc<dyn Model>, String> {
 pub type Routed = Vec<(String, Arc<dyn Model>)>;
 
 pub fn routed(names: &[String], wiring: &Wiring) -> Result<Routed, String> {
-    let connect = |name: &String| {
-        let own = own_settings(&Row::all(&wiring.table, builtins::ROWS)?)?;
-        let model = wiring.providers().connect(&other_choice(name, &own, wiring)?)?;
-        admit(&*model, false, wiring).map(|()| (name.clone(), model))
-    };
+    let connect = |name: &String| other(name, wiring).map(|model| (name.clone(), model));
     names
         .iter()
         .map(connect)
         .collect::<Result<_, _>>()
         .map_err(|error| format!("parts.model.models: {error}"))
+}
+
+/// A model beside the session's own, if policy and the caps admit it.
+pub fn other(name: &str, wiring: &Wiring) -> Result<Arc<dyn Model>, String> {
+    let own = own_settings(&Row::all(&wiring.table, builtins::ROWS)?)?;
+    let model = wiring.providers().connect(&other_choice(name, &own, wiring)?)?;
+    admit(&*model, false, wiring).map(|()| model)
 }
 
 pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Models, String> {
@@ -108,7 +111,11 @@ pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Mod
         let model = other_choice(name, &own, wiring).and_then(|choice| wiring.providers().connect(&choice));
         model.map_err(|error| format!("{key}: {error}"))
     };
-    let role = |(role, name): (&String, &String)| match ROLES.contains(&role.as_str()) {
+    let role = |(role, name): (&String, &String)| match ROLES
+        .iter()
+        .chain(&crate::delegating::MODEL_ALIASES)
+        .any(|known| known == role)
+    {
         true => Ok((role.clone(), named(&format!("roles.{role}"), name)?)),
         false => Err(format!("unknown key `roles.{role}`; {}", suggestion(role, ROLES))),
     };

@@ -30,6 +30,8 @@ fn of_built_in(implementation: &str, generator: &mut SchemaGenerator) -> Map<Str
         "reviewer" => properties::<hames_policy::Reviewer>,
         "shell" => properties::<hames_tools::Shell>,
         "script" => properties::<hames_tools::ScriptSettings>,
+        "agents" => properties::<factories::agents::Settings>,
+        "acp" => properties::<factories::workers::Settings>,
         "web" => properties::<factories::web::Settings>,
         "mcp" => properties::<factories::mcp::Settings>,
         _ => return Map::new(),

@@ -15,6 +15,7 @@ use hames_policy::{Mode, ModeSwitch, Permissions};
 use hames_protocol::methods::{Loaded, Setup, Untrusted};
 use hames_protocol::{ModelProfile, Rule};
 
+use crate::cell::Ground;
 use crate::config::{
     Effect, Foreign, Level, Managed, Patch, Profile, Project, Settings, Table, Written, profile,
 };
@@ -37,7 +38,14 @@ pub struct Wiring<'a> {
     pub(crate) connections: &'a hames_models::Connections,
     pub(crate) profile: Profile,
     pub(crate) packages: Vec<Arc<Package>>,
+    pub(crate) ground: OnceCell<Result<Arc<Ground>, String>>,
     pub(crate) patches: Vec<Patch>,
+    /// Set for an agent that works for another.
+    pub(crate) role: Option<String>,
+    /// Each with its description. Their rows are built before the one that starts agents.
+    pub(crate) workers: RefCell<Vec<(String, String)>>,
+    /// The user has roles or workers of their own.
+    pub(crate) has_roles: std::cell::Cell<bool>,
     pub(crate) faults: Arc<Faults>,
     pub(crate) table: Table,
     pub(crate) settings: Settings,
@@ -72,8 +80,9 @@ pub struct Carried {
     packages: Vec<Arc<Package>>,
     pub patches: Vec<Patch>,
     faults: Arc<Faults>,
-    mode: ModeSwitch,
-    agent: Option<Arc<hames_store::identity::Agent>>,
+    has_roles: bool,
+    pub mode: ModeSwitch,
+    pub agent: Option<Arc<hames_store::identity::Agent>>,
     pub mcp: hames_bridge::mcp::Handle,
 }
 
@@ -120,6 +129,17 @@ impl<'a> Wiring<'a> {
         Ok((wiring.settle_rows()?, wiring))
     }
 
+    /// No bundle can change the store, so packages are read only if one of them is the store.
+    pub(crate) fn resolve_store(runtime: &'a Runtime, setup: &'a Setup) -> Result<(Vec<Row>, Self), String> {
+        let wiring = Self::without_rows(runtime, setup, None, None)?;
+        let rows = Row::all(&wiring.layered().only("parts.store"), &builtins::ROWS[..1])?;
+        if rows.iter().any(|row| row.implementation.contains('/')) {
+            Self::resolve(runtime, setup, None)
+        } else {
+            Ok((rows, wiring))
+        }
+    }
+
     /// Once the packages and patches are known.
     pub(crate) fn settle_rows(&mut self) -> Result<Vec<Row>, String> {
         self.table = self.layered();
@@ -161,6 +181,7 @@ impl<'a> Wiring<'a> {
             packages: self.packages.clone(),
             patches: self.patches.clone(),
             faults: self.faults.clone(),
+            has_roles: self.has_roles.get(),
             mode: self.mode.clone(),
             agent: self.agent.get().cloned(),
             mcp: self.mcp.clone(),
@@ -214,7 +235,11 @@ impl<'a> Wiring<'a> {
             key_variables: Vec::new(),
             key_words: Vec::new(),
             packages: Vec::new(),
+            ground: OnceCell::new(),
             patches: Vec::new(),
+            role: None,
+            workers: RefCell::default(),
+            has_roles: carried.is_some_and(|carried| carried.has_roles).into(),
             faults: carried.map(|carried| carried.faults.clone()).unwrap_or_default(),
             added_folders: settings
                 .add_dirs

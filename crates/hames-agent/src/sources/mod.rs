@@ -47,7 +47,7 @@ pub struct Places {
     pub only_packages: bool,
 }
 
-/// A plugin's skills and commands.
+/// A plugin's skills, commands and roles.
 #[derive(Clone)]
 pub struct Packaged {
     /// Their names begin with this and a colon.
@@ -58,6 +58,8 @@ pub struct Packaged {
     pub skills: Vec<PathBuf>,
     /// Each is a command's file, or a folder of those.
     pub commands: Vec<PathBuf>,
+    /// Each is a role's file, or a folder of those.
+    pub agents: Vec<PathBuf>,
     /// What their texts may refer to.
     pub variables: Vec<(String, String)>,
 }

@@ -30,7 +30,7 @@ pub(super) struct Shared {
     pub hooks: Vec<Arc<Hook>>,
     pub listed: Vec<Loaded>,
     runner: Runner,
-    session: Session,
+    pub session: Session,
     pub state: Mutex<State>,
 }
 
@@ -42,6 +42,8 @@ pub struct Session {
     pub logs: PathBuf,
     /// The model that it starts with.
     pub model: String,
+    /// Its role, if it works for another session, whose start, prompts and end are the person's.
+    pub role: Option<String>,
     /// Its mode now.
     pub mode: Box<dyn Fn() -> Mode + Send + Sync>,
     /// Whether any of some rules could be about a call of this tool with these effects.

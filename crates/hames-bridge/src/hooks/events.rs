@@ -10,6 +10,7 @@ pub enum Occasion {
     ToolFailed,
     Notification,
     Stop,
+    AgentStop,
     StopFailure,
     BeforeCompaction,
     AfterCompaction,
@@ -45,6 +46,7 @@ const EVENTS: &[(&str, Occasion, Shape)] = {
         ("PostToolUseFailure", ToolFailed, Claude),
         ("Notification", Notification, Claude),
         ("Stop", Stop, Claude),
+        ("SubagentStop", AgentStop, Claude),
         ("StopFailure", StopFailure, Claude),
         ("PreCompact", BeforeCompaction, Claude),
         ("PostCompact", AfterCompaction, Claude),
@@ -69,7 +71,7 @@ const EVENTS: &[(&str, Occasion, Shape)] = {
 
 /// Real events, which never happen here.
 const WITHOUT_OCCASION: &str = "Setup UserPromptExpansion PermissionDenied PostToolBatch MessageDisplay \
-    SubagentStart SubagentStop TaskCreated TaskCompleted TeammateIdle InstructionsLoaded ConfigChange CwdChanged \
+    SubagentStart TaskCreated TaskCompleted TeammateIdle InstructionsLoaded ConfigChange CwdChanged \
     FileChanged WorktreeCreate WorktreeRemove Elicitation ElicitationResult DirectoryAdded PreModelSwitch \
     PostModelSwitch afterAgentThought beforeTabFileRead afterTabFileEdit workspaceOpen";
 

@@ -25,6 +25,9 @@ const LAST_WAIT: Duration = Duration::from_secs(5);
 
 impl Hooks {
     async fn start(&self, source: &str, turn: &Turn) {
+        if self.0.session.role.is_some() {
+            return;
+        }
         let started = Occurrence::new(Occasion::SessionStart, Some(source), json!({"source": source}));
         if let Some(text) = joined(self.tell(started, turn).await.into_iter().map(|answer| answer.context)) {
             let _the_next_append_reports_that = turn.set_value(KEPT_START, text.into()).await;
@@ -124,6 +127,9 @@ impl Context for Hooks {
     }
 
     async fn with_input(&self, input: &[Content], turn: &Turn) -> Result<Vec<Fragment>, String> {
+        if self.0.session.role.is_some() {
+            return Ok(Vec::new());
+        }
         let words: Vec<_> =
             input.iter().filter(|piece| matches!(piece, Content::Text { .. })).cloned().collect();
         let submitted = Occurrence::new(Occasion::Prompt, None, json!({"prompt": Content::join(&words)}));
@@ -166,7 +172,13 @@ impl Context for Hooks {
         let count = self.0.state.lock().objections;
         let fields =
             json!({"stop_hook_active": count > 0, "loop_count": count, "last_assistant_message": answer});
-        let answers = self.fire(&[Occurrence::new(Occasion::Stop, None, fields)], turn).await;
+        let mut stop = Occurrence::new(Occasion::Stop, None, fields.clone());
+        if let Some(role) = &self.0.session.role {
+            let mut fields = fields;
+            extend(&mut fields, json!({"agent_id": turn.session_id(), "agent_type": role}));
+            stop = Occurrence::new(Occasion::AgentStop, Some(role), fields);
+        }
+        let answers = self.fire(&[stop], turn).await;
         let goes_on = answers.iter().all(|answer| answer.stop.is_none());
         let reason = joined(answers.into_iter().map(|answer| answer.block)).filter(|_| goes_on)?;
         if count == MAX_OBJECTIONS {
@@ -205,7 +217,7 @@ impl Observer for Hooks {
                 let message = format!("hames needs your permission to use {}", asked.tool);
                 later(Duration::ZERO, notification("permission_prompt", message));
             }
-            Ok(Some(Payload::TurnEnded(ended))) => {
+            Ok(Some(Payload::TurnEnded(ended))) if self.0.session.role.is_none() => {
                 if ended.outcome == Outcome::Provider {
                     let fields = json!({"error": "unknown", "error_details": ended.error});
                     later(Duration::ZERO, Occurrence::new(Occasion::StopFailure, Some("unknown"), fields));
@@ -226,6 +238,11 @@ impl Observer for Hooks {
         };
         let rest = tokio::time::timeout(LAST_WAIT, async { while tasks.join_next().await.is_some() {} });
         let ended = Occurrence::new(Occasion::SessionEnd, Some("other"), json!({"reason": "other"}));
-        let _late_ones_are_ended = tokio::join!(rest, self.announce(ended));
+        let end = async {
+            if self.0.session.role.is_none() {
+                self.announce(ended).await;
+            }
+        };
+        let _late_ones_are_ended = tokio::join!(rest, end);
     }
 }

@@ -116,7 +116,10 @@ impl<'a> Scope<'a> {
                 }
                 answer(turn.set_value(&(prefix + &key), params["value"].clone()).await.map_err(halted)?)
             }
-            "turn/notify" => answer(turn.notify(&hames_kernel::shorten(&format!("{plugin}: {}", text("text")?), 2_000)).await),
+            "turn/notify" => {
+                turn.notify(&hames_kernel::shorten(&format!("{plugin}: {}", text("text")?), 2_000)).await;
+                Ok(Value::Null)
+            }
             "turn/aside" => {
                 use hames_protocol::Scope::{Conversation, Nothing};
                 let scope = if params["conversation"] == true { Conversation } else { Nothing };

@@ -65,6 +65,9 @@ impl Plugin {
         let waiting =
             Waiting { patience: START_LIMIT, cancelled: std::future::pending().boxed(), serve: &serve };
         let answer = link.request("initialize", params, waiting).await.map_err(|fault| match fault {
+            Fault::Lost(why) if why == "exited" => {
+                unusable(&"it exited without a word; does it end with `plugin.serve()`?")
+            }
             Fault::Lost(why) => unusable(&format!(
                 "it {}",
                 why.replace("; if it is only slow, raise its row's `patience`", "")

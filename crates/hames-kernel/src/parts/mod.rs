@@ -195,6 +195,8 @@ pub struct Parts {
     pub models: Models,
     /// Files and processes.
     pub env: Arc<dyn Env>,
+    /// That environment is another session's, which closes it.
+    pub borrows_env: bool,
     /// Keeps what the agent changes.
     pub checkpoints: Option<Arc<dyn Checkpoints>>,
     /// The person's editor.

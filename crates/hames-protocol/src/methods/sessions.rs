@@ -113,6 +113,9 @@ pub struct Status {
     pub inbox: Vec<Input>,
     /// Its background jobs.
     pub jobs: Vec<Job>,
+    /// The agents that work or have worked for it, at any depth, the oldest first.
+    #[serde(default)]
+    pub agents: Vec<crate::AgentUpdated>,
     /// The model's window in tokens, if known.
     pub window: Option<u64>,
     /// What fills it, in tokens: the system prompt, the tools, each fragment, and last the conversation.
@@ -214,6 +217,8 @@ pub struct ListParams {
     pub folder: Option<PathBuf>,
     /// Only those that have all of these labels.
     pub labels: BTreeMap<String, String>,
+    /// Also those of agents that have worked for another session.
+    pub agents: bool,
     /// Skip this many.
     pub offset: u32,
     /// At most this many; by default, 100.

@@ -93,7 +93,7 @@ impl Facts {
                 self.cause = Some(format!("compaction: {}", compacted.cause));
                 self.model = serde_json::from_value(compacted.state["model"].take()).unwrap_or_default();
             }
-            Payload::TurnStarted(started) if started.options.is_task() => {
+            Payload::TurnStarted(started) if started.options.is_task() && self.role().is_none() => {
                 self.task = Some((self.facts.len(), started.options.verify.is_some()));
                 self.note(
                     event,
@@ -114,7 +114,7 @@ impl Facts {
                     (*files, *accepted) =
                         (ended.changed.paths.len() as u64, checked && ended.outcome == Outcome::Done);
                 }
-                if ended.outcome == Outcome::Interrupted {
+                if ended.outcome == Outcome::Interrupted && self.role().is_none() {
                     self.note(event, What::Takeover);
                 }
             }
@@ -130,6 +130,23 @@ impl Facts {
             Payload::ApprovalAnswered(ApprovalAnswered { allow: false, .. })
             | Payload::FilesRestored(FilesRestored { redo: false, .. }) => self.note(event, What::Takeover),
             Payload::ToolFinished(finished) => self.note(event, What::Call { fee: finished.fee }),
+            Payload::WorkerReported(WorkerReported { usage, cost, .. })
+                if usage.is_some() || cost.is_some() =>
+            {
+                let what = What::Attempt {
+                    usage: usage.unwrap_or_default(),
+                    cost,
+                    fee: 0,
+                    replied: usage.is_some(),
+                    retried: false,
+                };
+                self.facts.push(Fact {
+                    time: event.time,
+                    model: format!("worker {}", self.agent()),
+                    agent: self.agent(),
+                    what,
+                });
+            }
             Payload::RequestStarted(started) => drop(self.in_flight.insert(started.request, started)),
             Payload::RequestFinished(finished) => {
                 self.attempt(event, finished.request, Some(finished.usage), finished.cost, None)
@@ -145,8 +162,17 @@ impl Facts {
         }
     }
 
+    /// Set if the session works for another, to whose task its work belongs.
+    fn role(&self) -> Option<&String> {
+        self.header.as_ref()?.labels.get(AGENT_ROLE)
+    }
+
+    fn agent(&self) -> String {
+        self.role().map_or(MAIN, String::as_str).into()
+    }
+
     fn note(&mut self, event: &Event, what: What) {
-        self.facts.push(Fact { time: event.time, model: self.model.name(), agent: MAIN.into(), what });
+        self.facts.push(Fact { time: event.time, model: self.model.name(), agent: self.agent(), what });
     }
 
     /// `retried` is set for a failure.
@@ -169,7 +195,7 @@ impl Facts {
         let found = if is_work { self.cache_break(event, &model, &usage, prices.as_ref()) } else { None };
         let attempt =
             What::Attempt { usage, cost, fee, replied: retried.is_none(), retried: retried == Some(true) };
-        let agent = started.aside.map_or(MAIN.into(), |aside| aside.role);
+        let agent = started.aside.map_or(self.agent(), |aside| aside.role);
         let facts = [attempt].into_iter().chain(found.map(What::CacheBreak));
         self.facts.extend(facts.map(|what| Fact {
             time: event.time,

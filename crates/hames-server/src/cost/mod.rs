@@ -7,11 +7,16 @@ use std::collections::BTreeMap;
 use facts::{Fact, Facts, What};
 use hames_kernel::parts::{Store, StoreError};
 use hames_protocol::ledger::{CostParams, CostReport, CostRow, Grouping};
+use hames_protocol::methods::ListParams;
 use hames_protocol::{Nanos, SessionCreated, SessionId, Spend, Usage, dollars};
 
 pub async fn report(store: &dyn Store, params: CostParams) -> Result<CostReport, StoreError> {
     let sessions = match &params.session {
-        Some(session) => vec![session.clone()],
+        Some(session) => {
+            let labels = [(hames_protocol::AGENT_OF.into(), session.to_string())].into();
+            let agents = store.list(ListParams { labels, agents: true, ..ListParams::default() }).await?;
+            agents.into_iter().map(|agent| agent.session).chain([session.clone()]).collect()
+        }
         None => store.find("").await?,
     };
     let (mut groups, mut total, mut report) =
@@ -52,7 +57,9 @@ async fn read(store: &dyn Store, session: &SessionId, facts: &mut Facts) -> Resu
 
 fn group(params: &CostParams, header: &SessionCreated, fact: &Fact) -> String {
     let name = match &params.by {
-        Grouping::Session => header.id.to_string(),
+        Grouping::Session => {
+            header.labels.get(hames_protocol::AGENT_OF).cloned().unwrap_or(header.id.to_string())
+        }
         Grouping::Day => {
             let local =
                 jiff::Timestamp::from_millisecond(fact.time as i64 + i64::from(params.utc_offset) * 1_000);

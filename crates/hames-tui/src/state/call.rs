@@ -24,6 +24,9 @@ const VERBS: &[(&str, &str, &str, &str)] = &[
     ("skill", "name", "Loading the skill", "Loaded the skill"),
     ("web_fetch", "url", "Fetching", "Fetched"),
     ("web_search", "query", "Searching the web for", "Searched the web for"),
+    ("agent", "prompt", "Delegating", "Delegated"),
+    ("tasks", "", "Running tasks", "Ran tasks"),
+    ("code", "source", "Running a script", "Ran a script"),
     ("lsp", "symbol", "Looking up", "Looked up"),
 ];
 

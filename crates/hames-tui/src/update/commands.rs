@@ -63,6 +63,8 @@ const COMMANDS: &[(&str, &str, &str, Run)] = &[
         "" => loaded::list(app, session, "mcp"),
         _ => loaded::subcommand(app, "mcp", words),
     }),
+    ("agents", "", "look into, steer or stop the agents that work for this session", super::agents::choose),
+    ("goal", "COMMAND|off", "keep working until a command succeeds", super::agents::goal),
     ("jobs", "", "list and stop background jobs", jobs),
     ("copy", "[code]", "copy the last reply, or its last block of code", copy),
     ("export", "[FILE]", "save the conversation as Markdown", export),

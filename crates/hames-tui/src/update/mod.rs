@@ -1,5 +1,6 @@
 //! How keys and the server's messages change the state.
 
+mod agents;
 mod approvals;
 mod commands;
 mod completion;

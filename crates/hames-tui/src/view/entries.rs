@@ -237,10 +237,12 @@ fn untrusted(one: &Untrusted, look: Look) -> Vec<Row> {
 }
 
 fn loaded(all: &[Loaded], look: Look) -> Vec<Row> {
-    const TITLES: [(&str, &str); 8] = [
+    const TITLES: [(&str, &str); 10] = [
         ("instructions", "Instructions"),
         ("skill", "Skills"),
         ("command", "Commands"),
+        ("agent", "Roles"),
+        ("plugin", "Plugins"),
         ("rule", "Rules"),
         ("hook", "Hooks"),
         ("mcp", "MCP servers"),

@@ -1,5 +1,6 @@
 //! The state as rows: entries for the transcript, and the live rows below it.
 
+pub mod agents;
 pub mod composer;
 mod dialog;
 mod diff;

@@ -40,6 +40,7 @@ pub fn rows(app: &App) -> Vec<Row> {
     let mut rows = Vec::new();
     if let Some((_, since)) = app.transcript.turn.filter(|_| app.prompt.is_none()) {
         rows.extend([Row::default(), activity(app, since).clipped()]);
+        rows.extend(super::agents::rows(app).into_iter().filter(|_| !app.plain));
     }
     let inbox = app.transcript.inbox.iter().filter_map(|input| Some((input.kind, words(input)?)));
     let queue: Vec<_> =

@@ -30,6 +30,9 @@ pub enum Command {
     #[command(after_help = "Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a cap, \
                             4 provider or authentication, 128 + signal")]
     Exec(Box<ExecArgs>),
+    /// Have agents carry out the graph of tasks in a TOML file, side by side
+    #[command(mut_arg("prompt", |file| file.value_name("FILE").required(true).help("The tasks. With --continue, those that are done are skipped")))]
+    Run(Box<ExecArgs>),
     /// Review uncommitted changes, a branch or a commit
     Review(Box<ReviewArgs>),
     /// Join a session that goes on in the daemon
@@ -114,6 +117,12 @@ pub struct ExecArgs {
     /// The task is done only when this command succeeds; the agent is shown a failure and tries again
     #[arg(long, value_name = "COMMAND")]
     pub verify: Option<String>,
+    /// Keep working, in this turn and later ones, until this command succeeds, a cap is met or progress stalls
+    #[arg(long, value_name = "COMMAND")]
+    pub goal: Option<String>,
+    /// Work in a git worktree with this name, on the branch hames/NAME; it is made if it is not there
+    #[arg(long, value_name = "NAME")]
+    pub worktree: Option<String>,
     /// Name a new session for `hames cost --by label:NAME`; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
     pub label: Vec<(String, String)>,
@@ -285,6 +294,9 @@ pub enum SessionsCommand {
         /// List those of every folder
         #[arg(long)]
         all: bool,
+        /// Also those of agents that have worked for another session
+        #[arg(long)]
+        agents: bool,
         /// Only those with this label; may be repeated
         #[arg(long, value_name = "NAME=VALUE", value_parser = label)]
         label: Vec<(String, String)>,

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hames::protocol::methods::*;
-use hames::protocol::{Client, InputKind, Notification, Outcome, SessionId, TurnEnded, TurnOptions};
+use hames::protocol::{
+    Client, InputKind, Notification, OnlyCall, Outcome, SessionId, TurnEnded, TurnOptions,
+};
 use hames_agent::AnswerSchema;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -20,13 +22,14 @@ use super::{Failure, daemon, exit, host};
 const GO_ON: &str = "Continue.";
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
-pub async fn run(args: ExecArgs) -> Result<(), Failure> {
+/// With `call`, the turn makes that instead of taking a prompt.
+pub async fn run(args: ExecArgs, call: Option<OnlyCall>) -> Result<(), Failure> {
     let mut report = Report::new(args.json);
-    let result = carry_out(args, &mut report).await;
+    let result = carry_out(args, call, &mut report).await;
     report.finish(result)
 }
 
-async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
+async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) -> Result<(), Failure> {
     let mut signals = Signals::listen().map_err(Failure::failed)?;
     let labels = args.label.iter().cloned().collect();
     let setup = Setup {
@@ -35,10 +38,13 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
         headless: !args.detach,
         ..host::setup(&args.config, &args.agent)?
     };
+    let setup = host::in_worktree(setup, args.worktree.as_deref()).await?;
     let client = &*if args.detach { daemon::connect(&setup).await? } else { host::client(&setup)? };
     let mut options = TurnOptions {
         output_schema: args.output_schema.as_deref().map(schema).transpose()?,
         verify: args.verify.clone(),
+        goal: args.goal.clone(),
+        call,
         ..TurnOptions::default()
     };
     let images = args.image.iter().map(|path| image(path)).collect::<Result<Vec<_>, _>>()?;
@@ -65,8 +71,13 @@ async fn carry_out(args: ExecArgs, report: &mut Report) -> Result<(), Failure> {
     client.call(SubscribeParams { session: session.clone(), after: opened.seq, approvals: false }).await?;
 
     let mut piped = Piped::open(args.prompt.as_deref() == Some("-"));
+    piped.ended |= options.call.is_some();
     let started = async {
-        let texts = prompt(args.prompt.clone(), resumes, &mut piped, report).await?;
+        let texts = if options.call.is_some() {
+            Vec::new()
+        } else {
+            prompt(args.prompt.clone(), resumes, &mut piped, report).await?
+        };
         if let Some(unfinished) = opened.unfinished.clone().filter(|_| texts == [GO_ON]) {
             if let (None, Some(check)) = (&options.verify, &unfinished.verify) {
                 report.notice(&format!("the task keeps its check: {check}"));

@@ -72,6 +72,13 @@ pub async fn session(client: &dyn Client, setup: &Setup, id: Option<String>) -> 
     )))
 }
 
+pub async fn in_worktree(setup: Setup, name: Option<&str>) -> Result<Setup, Failure> {
+    let Some(name) = name else { return Ok(setup) };
+    let folder = runtime(&setup)?.worktree(&setup, name).await?;
+    super::output::progress(&format!("hames: working in {}, on the branch hames/{name}", folder.display()));
+    Ok(Setup { folder, ..setup })
+}
+
 fn absolute(path: &Path) -> Result<PathBuf, Failure> {
     std::path::absolute(path)
         .map_err(|error| Failure::usage(format!("cannot use the path {path:?}: {error}")))

@@ -26,6 +26,7 @@ mod report;
 mod sandbox;
 mod serve;
 mod sessions;
+mod tasks;
 mod terminal;
 mod transcript;
 mod undo;
@@ -110,7 +111,8 @@ fn dispatch() -> Result<(), Failure> {
         Command::Import(args) => block_on(import::run(*args)),
         Command::Mcp(args) => block_on(mcp::run(*args)),
         Command::Memory(args) => block_on(memory::run(*args)),
-        Command::Exec(args) => block_on(exec::run(*args)),
+        Command::Exec(args) => block_on(exec::run(*args, None)),
+        Command::Run(args) => block_on(tasks::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),
         Command::Login(args) => block_on(login::run(&args)),

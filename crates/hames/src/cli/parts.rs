@@ -1,6 +1,7 @@
 //! `hames parts`.
 
 use clap::Args;
+use hames::protocol::ErrorCode;
 use hames::protocol::methods::*;
 
 use super::args::{AgentArgs, ConfigArgs};
@@ -32,7 +33,12 @@ pub async fn run(args: PartsArgs) -> Result<(), Failure> {
     let client = host::client(&setup)?;
     if let Some(id) = args.rollback {
         let session = host::session(&*client, &setup, id).await?;
-        client.call(ResumeParams { session: session.clone(), setup, relocate: false }).await?;
+        client.call(ResumeParams { session: session.clone(), setup, relocate: false }).await.map_err(
+            |error| match error.is(ErrorCode::Busy) {
+                true => Failure::failed("the session is open elsewhere; type /parts rollback there"),
+                false => error.into(),
+            },
+        )?;
         let lines =
             client.call(ChangePartsParams { session: session.clone(), change: PartsChange::Rollback }).await;
         client.call(CloseParams { session }).await?;

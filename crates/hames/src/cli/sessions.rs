@@ -32,12 +32,13 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
         client.call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await
     };
     match command {
-        SessionsCommand::List { all, label, rows } => {
+        SessionsCommand::List { all, agents, label, rows } => {
             let sessions = client
                 .call(ListParams {
                     folder: (!all).then(|| setup.folder.clone()),
                     labels: label.into_iter().collect(),
                     limit: Some(rows.limit),
+                    agents,
                     offset: 0,
                 })
                 .await?;

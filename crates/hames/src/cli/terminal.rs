@@ -38,6 +38,9 @@ pub struct TerminalArgs {
     /// Go on with this session, or without an id choose one
     #[arg(short, long, value_name = "ID")]
     resume: Option<Option<String>>,
+    /// Work in a git worktree, on the branch hames/NAME; it is made if it is not there
+    #[arg(short, long, value_name = "NAME")]
+    worktree: Option<Option<String>>,
     /// For a screen reader: no colour, marks or animation
     #[arg(long)]
     plain: bool,
@@ -58,7 +61,9 @@ pub struct ReviewArgs {
 }
 
 pub async fn run(args: TerminalArgs) -> Result<(), Failure> {
-    let setup = host::setup(&args.config, &args.agent)?;
+    let name =
+        args.worktree.map(|name| name.unwrap_or_else(|| hames_kernel::new_session_id().as_str()[..8].into()));
+    let setup = host::in_worktree(host::setup(&args.config, &args.agent)?, name.as_deref()).await?;
     let start = match args.resume {
         Some(Some(id)) => Start::Find(FindParams::Id(id)),
         Some(None) => Start::Choose,

@@ -17,6 +17,7 @@ pub struct Transcript {
     whole: bool,
     /// How each open call reads.
     calls: HashMap<CallId, String>,
+    agents: std::collections::HashMap<SessionId, AgentState>,
     asides: HashSet<u64>,
     last_shown: Option<CallId>,
     /// A reply without calls, which may prove not to be the answer.
@@ -89,6 +90,17 @@ impl Transcript {
                         .iter()
                         .flat_map(|summary| self.excerpt(summary)),
                 );
+            }
+            Payload::AgentUpdated(agent)
+                if self.agents.insert(agent.session.clone(), agent.state) != Some(agent.state) =>
+            {
+                let about = if agent.detail.is_empty() { &agent.task } else { &agent.detail };
+                lines.push(clip(&format!(
+                    "[agent {}: {}] {}",
+                    agent.name,
+                    agent.state.name(),
+                    about.replace('\n', " ")
+                )));
             }
             Payload::NoticeRaised(notice) => lines.push(format!("! {}", notice.text)),
             Payload::RequestStarted(RequestStarted { request, aside: Some(aside), .. }) => {

@@ -81,6 +81,11 @@ impl Table {
         self.0.insert(key, entry);
     }
 
+    pub fn only(mut self, prefix: &str) -> Self {
+        self.0.retain(|key, _| key.starts_with(prefix));
+        self
+    }
+
     /// Takes out the keys below `parts`.
     fn take_rows(&mut self) -> Self {
         self.0.retain(|key, entry| key != "parts" || !entry.value.is_object());

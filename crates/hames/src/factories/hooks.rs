@@ -207,6 +207,7 @@ pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
         folder: wiring.folder.clone(),
         logs: wiring.host.data_folder.join("sessions"),
         model: wiring.model.get().map(|model| model.profile().name()).unwrap_or_default(),
+        role: wiring.role.clone(),
         mode: Box::new(move || mode.get()),
         covers: hames_policy::covers,
     };

@@ -89,7 +89,7 @@ pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
     let keeps_log = wiring.table.texts_of("parts.store.use").iter().all(|store| store != "memory");
     let (library, mut parts) = (library(&settings, wiring), Vec::new());
     let (has_notes, mut pending, mut warning) = (library.exists(), None, None);
-    if settings.learn.unwrap_or_else(is_personal) && keeps_log {
+    if settings.learn.unwrap_or_else(is_personal) && keeps_log && wiring.role.is_none() {
         let memory = Memory::new(&settings, wiring, routing::for_role(ROLE, wiring));
         let (marks, is_headless) = (pending.insert(memory.pending.clone()).clone(), setup.headless);
         let trigger = match (asks || settings.learn.is_some(), has_notes) {

@@ -28,12 +28,15 @@ pub fn instructions(row: &Row, wiring: &Wiring) -> Result<Part, String> {
 }
 
 pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
-    let skills = Arc::new(Skills::new(places(wiring), row.settings::<Settings>()?.list_tokens));
+    let skills = Arc::new(Skills::new(
+        Places { only_packages: wiring.setup.bare && !wiring.packages.is_empty(), ..places(wiring) },
+        row.settings::<Settings>()?.list_tokens,
+    ));
     let tool = skills.needs_tool().then(|| Part::Tool(Arc::new(SkillTool(skills.clone()))));
     Ok(Part::Several([Part::Context(skills)].into_iter().chain(tool).collect()))
 }
 
-fn places(wiring: &Wiring) -> Places {
+pub fn places(wiring: &Wiring) -> Places {
     let (home, rules) = (wiring.home(), sorted(&wiring.rules));
     let read = |rules: &[Rule]| -> Vec<PathBuf> {
         rules
@@ -52,6 +55,7 @@ fn places(wiring: &Wiring) -> Places {
         root: package.root(),
         skills: package.contents.skills.clone(),
         commands: package.contents.commands.clone(),
+        agents: package.contents.agents.clone(),
         variables: package.variables(),
     };
     Places {
@@ -65,10 +69,10 @@ fn places(wiring: &Wiring) -> Places {
         packages: wiring
             .packages
             .iter()
-            .filter(|package| package.contents.feeds("skills"))
+            .filter(|package| ["skills", "agents"].iter().any(|part| package.contents.feeds(part)))
             .map(packaged)
             .collect(),
-        only_packages: wiring.setup.bare && !wiring.packages.is_empty(),
+        only_packages: wiring.setup.bare || wiring.profile.is_embedded,
         home,
     }
 }

@@ -218,6 +218,7 @@ impl Contents {
             "skills" => !(self.skills.is_empty() && self.commands.is_empty()),
             // A hook may call a server's tool.
             "hooks" => !(self.hooks.is_empty() && self.servers.is_empty()),
+            "agents" => !self.agents.is_empty(),
             "mcp" => !self.servers.is_empty(),
             "lsp" => !self.languages.is_empty(),
             _ => false,

@@ -25,6 +25,8 @@ use crate::config::{Author, Table};
 
 /// The file that makes a folder a plugin of hames's own kind.
 pub const MANIFEST: &str = "hames-plugin.toml";
+/// The `entry` of a session of `hames plugin test`.
+pub const TEST: &str = "plugin-test";
 const TRUSTED: &str = "trusted";
 const MAX_NAME_BYTES: usize = 64;
 
@@ -118,6 +120,16 @@ impl Package {
             package: self.name().into(),
             is_installed: self.standing == Standing::Installed,
         })
+    }
+
+    /// The rows that its bundle gives a `use`.
+    pub fn own_rows(&self) -> Vec<String> {
+        self.rows.whole().filter_map(|(key, _)| key.strip_suffix(".use").map(String::from)).collect()
+    }
+
+    /// Where `hames plugin test` has its program's standard error.
+    pub fn test_log(&self) -> PathBuf {
+        self.data.join("test-stderr.log")
     }
 
     /// What its hooks, servers and skills may refer to.

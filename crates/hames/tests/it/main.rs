@@ -2,9 +2,11 @@
 #![allow(clippy::unwrap_used, clippy::disallowed_methods)]
 
 mod acp;
+mod agents;
 mod apis;
 mod audit;
 mod budget;
+mod code;
 mod codex;
 mod compaction;
 mod cost;
@@ -14,6 +16,7 @@ mod edits;
 mod environments;
 mod escalation;
 mod exec;
+mod goal;
 mod harness;
 mod hooks;
 mod images;

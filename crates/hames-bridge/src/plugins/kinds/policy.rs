@@ -36,6 +36,7 @@ enum Word {
 }
 
 #[derive(Deserialize)]
+#[serde(expecting = "a decision: allow, ask or deny")]
 struct Answer {
     decision: Word,
     reason: Option<String>,

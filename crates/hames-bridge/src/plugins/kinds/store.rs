@@ -81,7 +81,10 @@ async fn serve(store: &dyn Store, method: &str, params: &Value) -> Result<Value,
                     .map_err(refusal)?,
             )
         }
-        "release" => answer(store.release(&session()?, number("epoch")?).await),
+        "release" => {
+            store.release(&session()?, number("epoch")?).await;
+            Ok(Value::Null)
+        }
         "read" => answer(lines(&store.read(&session()?, number("after")?).await.map_err(refusal)?)),
         "last_compaction" => {
             answer(store.last_compaction(&session()?, number("at")?).await.map_err(refusal)?)

@@ -99,7 +99,7 @@ pub fn fetch(source: &str, base: &Path, cache: &Cache) -> Result<(Package, Strin
         Source::Folder(folder) => {
             let real = base.join(folder).canonicalize().map_err(|error| {
                 Failure::usage(format!(
-                    "cannot use the folder {folder}: {error}; a source is a folder, a git URL or npm:NAME"
+                    "cannot use the folder {folder}: {error}; a source is a folder, npm:NAME or a git URL, which for a local repository starts with file://"
                 ))
             })?;
             (real.clone(), last_name(&real.to_string_lossy()).into(), source.into())

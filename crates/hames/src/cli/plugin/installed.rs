@@ -167,10 +167,14 @@ impl<'a> Installed<'a> {
     }
 
     pub fn remove(&mut self, name: &str) -> Result<(), Failure> {
-        let at = self.find(name)?.0;
+        let (at, rows) =
+            (self.find(name)?.0, self.package(name).map(|package| package.own_rows()).unwrap_or_default());
         self.locks[at].plugins.remove(name);
         self.save(at)?;
         progress(&format!("{name} is removed from {}", self.locks[at].path.display()));
+        if !rows.is_empty() {
+            progress(&format!("if your configuration has its settings, delete them: {}", rows.join(", ")));
+        }
         Ok(())
     }
 
@@ -215,6 +219,7 @@ impl<'a> Installed<'a> {
             let state = match &package {
                 None => "missing",
                 Some(package) if package.is_trusted() => "trusted",
+                Some(_) if pin.previous.is_some() => "update untrusted",
                 Some(_) => "untrusted",
             };
             let (scope, description) = (

@@ -6,7 +6,7 @@ use std::path::Path;
 use hames::packages::{MANIFEST, check_name};
 
 use crate::cli::Failure;
-use crate::cli::output::print;
+use crate::cli::output::{print, progress};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Language {
@@ -34,11 +34,10 @@ pub fn create(folder: &Path, shown: &Path, language: Language) -> Result<(), Fai
         .and_then(|()| fs::write(folder.join(MANIFEST), manifest))
         .and_then(|()| fs::write(folder.join(file), code));
     written.map_err(|error| Failure::failed(format!("cannot write in {}: {error}", shown.display())))?;
+    if matches!(language, Language::Typescript) {
+        progress("TypeScript needs Node 22.18 or later; for an older one, use --lang javascript");
+    }
     let path = Path::new(".").join(shown).display().to_string();
     let path = shlex::try_quote(&path).unwrap_or_default();
-    print(
-        &format!(include_str!("templates/next.txt"), name = name, path = path, file = file)
-            .trim_end()
-            .to_owned(),
-    )
+    print(format!(include_str!("templates/next.txt"), name = name, path = path, file = file).trim_end())
 }

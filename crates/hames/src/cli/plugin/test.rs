@@ -1,18 +1,16 @@
 //! `hames plugin test`.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use hames::packages::{Cache, Package};
-use hames::parts::Driver;
 use hames::protocol::methods::*;
-use hames::protocol::{CallStatus, Content};
-use hames::{Halt, Host, Part, Runtime, Turn, conformance};
+use hames::protocol::{OnlyCall, TurnOptions};
+use hames::{Host, Runtime, conformance};
 use hames_bridge::plugins::{Described, Kind};
 use serde_json::{Value, json};
 
 use super::installed::Installed;
-use crate::cli::output::print;
+use crate::cli::output::{print, progress};
 use crate::cli::{Failure, host};
 
 const NAME: &str = "hames plugin test";
@@ -82,7 +80,11 @@ pub async fn run(setup: Setup, target: &str, tool: Option<String>, arguments: &s
         )));
     }
     let Some(tool) = tool else { return Ok(()) };
-    call(host, with(setup, &[("plugins", json!(Vec::from_iter(source)))]), Caller(tool, arguments)).await
+    let _there_may_be_none = std::fs::remove_file(package.test_log());
+    let called = call(with(setup, &[("plugins", json!(Vec::from_iter(source)))]), tool, arguments).await;
+    let said = std::fs::read(package.test_log()).unwrap_or_default();
+    String::from_utf8_lossy(&said).lines().for_each(progress);
+    print(&called?)
 }
 
 /// With a data folder and a project of its own, so that the user's sessions and files are out of its reach.
@@ -115,39 +117,23 @@ async fn suite(
     Ok(report)
 }
 
-/// A loop that makes one call.
-struct Caller(String, Value);
-
-#[async_trait::async_trait]
-impl Driver for Caller {
-    async fn run(&self, turn: &Turn) -> Result<String, Halt> {
-        let result = turn.call(&self.0, self.1.clone()).await?;
-        let shown = |piece: &Content| {
-            if let Content::Text { text } = piece { text.clone() } else { "[an image]".into() }
-        };
-        let text = Vec::from_iter(result.content.iter().map(shown)).join("\n");
-        if result.status == CallStatus::Ok { Ok(text) } else { Err(Halt::Failed(text)) }
-    }
-}
-
-async fn call(host: Host, setup: Setup, caller: Caller) -> Result<(), Failure> {
+async fn call(setup: Setup, tool: String, arguments: Value) -> Result<String, Failure> {
     let settings = [
-        ("permissions.allow", format!("tool({})", caller.0).into()),
-        ("parts.driver.use", "caller".into()),
+        ("permissions.allow", format!("tool({tool})").into()),
         ("parts.store.use", "memory".into()),
         // No request is sent, so any model will do.
         ("model", "llamacpp/none".into()),
         ("parts.tool.mcp.enabled", false.into()),
     ];
-    let (setup, caller) = (with(setup, &settings), Arc::new(caller));
-    let runtime = Runtime::new(host).with("caller", move |_, _| Ok(Part::Driver(caller.clone())));
-    let store = runtime.store(&setup)?;
-    let client = runtime.connect(store);
+    let setup = Setup { entry: hames::packages::TEST.into(), ..with(setup, &settings) };
+    let (client, options) = (
+        host::client(&setup)?,
+        TurnOptions { call: Some(OnlyCall { tool, arguments }), ..TurnOptions::default() },
+    );
     let session = client.call(CreateParams { setup }).await?.session;
-    let started = client.call(StartParams { wait: true, ..StartParams::new(session.clone(), NAME) }).await;
+    let started =
+        client.call(StartParams { wait: true, options, ..StartParams::new(session.clone(), "") }).await;
     client.call(CloseParams { session }).await?;
-    match started?.ended.map(|ended| (ended.error, ended.answer)).unwrap_or_default() {
-        (Some(error), _) => Err(Failure::failed(error)),
-        (None, answer) => print(&answer),
-    }
+    let (error, answer) = started?.ended.map(|ended| (ended.error, ended.answer)).unwrap_or_default();
+    error.map_or(Ok(answer), |error| Err(Failure::failed(error)))
 }

@@ -1,0 +1,28 @@
+//! `hames run`.
+
+use std::path::Path;
+
+use hames::protocol::OnlyCall;
+use hames_agent::team::Graph;
+
+use super::args::ExecArgs;
+use super::{Failure, exec};
+
+pub async fn run(mut args: ExecArgs) -> Result<(), Failure> {
+    let path = args.prompt.take().unwrap_or_default();
+    if args.goal.is_some() || args.output_schema.is_some() || !args.image.is_empty() {
+        return Err(Failure::usage(
+            "--goal, --output-schema and --image belong to `hames exec`; a task has `verify`",
+        ));
+    }
+    let text = exec::read_text("the tasks", Path::new(&path))?;
+    let graph: Graph = toml::from_str(&text).map_err(|error| {
+        let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+        Failure::usage(format!(
+            "{path}:{line}: {}; each [[task]] needs an id and a prompt",
+            error.message().trim_end()
+        ))
+    })?;
+    graph.order().map_err(|why| Failure::usage(format!("{path}: {why}")))?;
+    exec::run(args, Some(OnlyCall { tool: "tasks".into(), arguments: serde_json::json!(graph) })).await
+}
