@@ -142,9 +142,26 @@ impl Agent {
         if let Some(error) = error.filter(|_| reason.is_some() || waiting.is_empty()) {
             self.notice(session, error);
         }
+        let used = ended.usage;
+        // Only once, as a client adds up what its prompts have used.
+        let mut usage = Some(json!({
+            "totalTokens": used.all_input().saturating_add(used.output), "inputTokens": used.input, "outputTokens": used.output,
+            "cachedReadTokens": used.cache_read, "cachedWriteTokens": used.cache_write,
+        }));
         for Prompt { id, .. } in waiting {
+            let usage = usage.take().map(|usage| ("usage", usage));
             let failed = || RpcError::new(ErrorCode::Failed, error.unwrap_or("the turn failed"));
-            self.peer.respond(id, reason.map(|reason| json!({"stopReason": reason})).ok_or_else(failed));
+            self.peer.respond(
+                id,
+                reason
+                    .map(|reason| {
+                        [("stopReason", json!(reason))]
+                            .into_iter()
+                            .chain(usage)
+                            .collect::<serde_json::Value>()
+                    })
+                    .ok_or_else(failed),
+            );
         }
     }
 }

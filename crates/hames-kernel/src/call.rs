@@ -389,7 +389,12 @@ impl CallContext {
         let result =
             CallResult { status, content: [Content::text(text)].into_iter().chain(images).collect() };
         let (values, fee) = (std::mem::take(&mut *self.values.lock()), self.fee.load(Relaxed));
-        let diff = std::mem::take(&mut *self.diff.lock());
+        let (diff, session) = (std::mem::take(&mut *self.diff.lock()), &self.turn.session);
+        if let Some(open) =
+            session.above.as_ref().and_then(|_| session.read(|state| state.calls.get(&self.id).cloned()))
+        {
+            session.tell_root(&open, status).await;
+        }
         if let Err(error) = self
             .turn
             .session

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use crate::journal::entries;
 use crate::parts::{Env, Models, Parts, StoreError};
-use crate::state::images;
+use crate::state::{OpenCall, images};
 use crate::{Halt, Opening, Session, State, Turn, replay};
 
 const MAX_TASK: usize = 120;
@@ -219,10 +219,15 @@ impl Turn {
             });
         }
         opening.above = Some(Above { root: root.clone(), depth: self.depth() + 1 });
+        let is_lost = |open: &&OpenCall| open.started.as_ref().is_some_and(|effects| !effects.replayable);
+        let lost = Vec::from_iter(opening.state().calls.values().filter(is_lost).cloned());
         let session = opening.open(parts, lineup).await.map_err(failed)?;
         root.session.tree.members.lock().insert(id, Arc::downgrade(&session));
         // What a crash kept from the root's log. If that log fails, so does the agent's first step.
         let _ = session.report().await;
+        for call in &lost {
+            session.tell_root(call, CallStatus::OutcomeUnknown).await;
+        }
         Ok(session)
     }
 

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 
 use crate::journal::entries;
 use crate::parts::StoreError;
+use crate::state::OpenCall;
 use crate::{Halt, Session, State, Turn};
 
 const MAX_DETAIL: usize = 200;
@@ -72,6 +73,20 @@ impl Session {
             })
         };
         self.root().update_record(self.id(), change).await
+    }
+
+    /// An agent's report may leave out what the person must know.
+    pub(crate) async fn tell_root(&self, call: &OpenCall, status: CallStatus) {
+        let what = match status {
+            _ if self.above.is_none() => return,
+            CallStatus::Denied => "was denied",
+            CallStatus::OutcomeUnknown => "does not know the outcome of",
+            _ => return,
+        };
+        let name = self.root().read(|state| {
+            Some(state.agents.iter().find(|record| record.session == *self.id())?.name.clone())
+        });
+        self.root().notify(format!("the agent {} {what}: {}", name.unwrap_or_default(), call.line())).await;
     }
 
     pub(crate) async fn update_record(

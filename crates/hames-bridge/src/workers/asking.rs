@@ -50,8 +50,8 @@ async fn as_call(wanted: &Value, call: &CallContext) -> Option<(&'static str, Va
     })
 }
 
-/// Only ever for once, so that the next such request is judged too.
-pub async fn outcome(wanted: &Value, options: &Value, call: &CallContext) -> Value {
+/// Only ever for once, so that the next such request is judged too. Also returns the reason for a denial.
+pub async fn outcome(wanted: &Value, options: &Value, call: &CallContext) -> (Value, Option<String>) {
     let unknown = || {
         (
             "worker_request",
@@ -60,15 +60,12 @@ pub async fn outcome(wanted: &Value, options: &Value, call: &CallContext) -> Val
         )
     };
     let (tool, arguments, effects) = as_call(wanted, call).await.unwrap_or_else(unknown);
-    let kinds: &[_] = if call.permit(tool, arguments, effects).await.is_ok() {
-        &["allow_once"]
-    } else {
-        &["reject_once", "reject_always"]
-    };
+    let denial = call.permit(tool, arguments, effects).await.err();
+    let kinds: &[_] = if denial.is_none() { &["allow_once"] } else { &["reject_once", "reject_always"] };
     let option =
         kinds.iter().find_map(|kind| options.as_array()?.iter().find(|option| option["kind"] == *kind));
-    option.filter(|_| !call.is_cancelled()).map_or(
-        json!({"outcome": "cancelled"}),
-        |option| json!({"outcome": "selected", "optionId": option["optionId"]}),
-    )
+    let selected = option
+        .filter(|_| !call.is_cancelled())
+        .map(|option| json!({"outcome": "selected", "optionId": option["optionId"]}));
+    (selected.unwrap_or(json!({"outcome": "cancelled"})), denial)
 }

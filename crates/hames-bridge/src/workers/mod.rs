@@ -20,6 +20,8 @@ const MAX_LINE: u64 = 16 << 20;
 const MAX_TEXT: usize = 200_000;
 /// Updates beyond these are followed, but not logged.
 const MAX_LOGGED: usize = 10_000;
+/// So often it is asked to go on after a denial has stopped it.
+const MAX_DENIALS: u32 = 5;
 const MAX_OPEN_CALLS: usize = 1_000;
 /// How long it has to answer a cancellation, and to say its last words.
 const GRACE: Duration = Duration::from_secs(2);
@@ -51,6 +53,8 @@ struct Talk<'a> {
     /// What it has said of each open tool call.
     calls: HashMap<String, Value>,
     logged: usize,
+    /// Why its last request was denied, unless it has gone on since.
+    denial: Option<String>,
     /// The dollars and the tokens in its window that it has last named.
     told: (Option<u64>, u64),
 }
@@ -110,7 +114,8 @@ impl Talk<'_> {
                 Some("session/request_permission") => {
                     self.log_text().await?;
                     let wanted = self.remember(&params["toolCall"]);
-                    let outcome = asking::outcome(&wanted, &params["options"], self.call).await;
+                    let (outcome, denial) = asking::outcome(&wanted, &params["options"], self.call).await;
+                    self.denial = denial;
                     self.send(json!({"id": id, "result": {"outcome": outcome}})).await?;
                 }
                 Some(_) if id.is_null() => {}
@@ -162,12 +167,14 @@ impl Talk<'_> {
                 }
                 self.text.0.extend(Some(piece).filter(|_| self.text.0.len() < MAX_TEXT));
                 self.call.progress(piece);
+                self.denial = None;
                 Ok(())
             }
             kind @ ("tool_call" | "tool_call_update" | "plan") => {
                 self.log_text().await?;
                 let whole = self.remember(update);
                 if kind == "tool_call" {
+                    self.denial = None;
                     self.call.progress(&format!("\n• {}\n", whole["title"].as_str().unwrap_or_default()));
                 }
                 self.log(update.clone()).await
@@ -224,11 +231,27 @@ impl Talk<'_> {
             .request("session/new", json!({"cwd": self.call.folder().to_string_lossy(), "mcpServers": []}))
             .await?["sessionId"]
             .take();
-        self.request(
-            "session/prompt",
-            json!({"sessionId": session, "prompt": [{"type": "text", "text": prompt}]}),
-        )
-        .await
+        let (mut text, mut denials) = (prompt.to_owned(), 0);
+        loop {
+            let answer = self
+                .request(
+                    "session/prompt",
+                    json!({"sessionId": session, "prompt": [{"type": "text", "text": text}]}),
+                )
+                .await?;
+            // ACP carries no reason with a denial, and most agents take one for the person's word to stop.
+            let Some(denial) = self.denial.take().filter(|_| denials < MAX_DENIALS) else {
+                return Ok(answer);
+            };
+            self.book(&answer["usage"]).await;
+            self.call.require_budget().await.map_err(|halt| halt.to_string())?;
+            (text, denials) = (
+                format!(
+                    "Your last request was refused. {denial}\nFinish the task without it if you can, and then report."
+                ),
+                denials + 1,
+            );
+        }
     }
 }
 
@@ -260,6 +283,7 @@ impl Worker for AcpWorker {
             text,
             calls,
             logged: 0,
+            denial: None,
             told,
         };
         let mut session = Value::Null;

@@ -112,7 +112,9 @@ async fn run(engine: &Arc<Engine>, mut cell: Cell, output: &mut String, call: &C
         let Halted { wants, output: more, end } = match halted {
             Ok(halted) => halted,
             Err(_) if cell.time >= MAX_TIME => {
-                return Stop::Broken(format!("it computed for {MAX_TIME:?}; look for a loop that never ends"));
+                return Stop::Broken(format!(
+                    "it computed for {MAX_TIME:?}; look for a loop that never ends"
+                ));
             }
             Err(why) => return Stop::Broken(why),
         };

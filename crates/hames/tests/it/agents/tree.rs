@@ -194,7 +194,10 @@ fn the_whole_tree_goes_on_after_a_kill_and_repeats_nothing() {
             ],
         );
         kill_when(&world, &["exec", "#top"], "the payment", || world.read("ledger").contains("paid"));
-        world.exec(&["--continue"]).ok();
+        assert_has(
+            &world.exec(&["--continue"]).ok().stderr,
+            &["the agent general-2 does not know the outcome of: shell"],
+        );
         assert_has(
             &requests_of(&world, "top").pop().unwrap().body.to_string(),
             &["mid ends", "leaf ends", "TOOL_OUTCOME_UNKNOWN"],
@@ -266,7 +269,7 @@ fn an_agents_question_reaches_the_person_and_a_lasting_answer_holds_for_the_tree
     let top = [agent(json!({"prompt": "#one", "verify": "test -e one"})), agent(json!({"prompt": "#two"}))];
     scripts(
         &world,
-        &[("top", &top), ("one", &[Answer::shell("touch one")]), ("two", &[Answer::shell("touch two")])],
+        &[("top", &top), ("one", &[Answer::shell("touch one")]), ("two", &[Answer::shell("touch one")])],
     );
     let mut served = Served::start(&world, &[]);
     let mut link = served.connect(Socket);
@@ -282,7 +285,7 @@ fn an_agents_question_reaches_the_person_and_a_lasting_answer_holds_for_the_tree
         link.answer(&approval, json!({"allow": true, "lasting": "session"}));
     }
     link.event("turn.ended");
-    assert!(world.exists("one") && world.exists("two"));
+    assert!(all_events(&world, "tool.finished").iter().all(|result| result["status"] == "ok"));
 }
 
 #[test]
