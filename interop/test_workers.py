@@ -104,11 +104,12 @@ def test_a_worker_finishes_an_edit_and_is_denied_a_command(world: World, port: i
     account = json.loads(output.splitlines()[-1])["data"]
     logs = [json.loads(line) for log in home.glob("sessions/*/log.jsonl") for line in log.read_text().splitlines()]
 
-    assert "done; merged note.txt\nedited" in account["answer"]
+    assert "done; merged note.txt" in account["answer"] and account["answer"].endswith("edited")
     assert sorted(path.name for path in world.project.iterdir()) == [".git", "note.txt"]
     assert (world.project / "note.txt").read_text() == "new\n"
     assert [event["data"]["call"]["name"] for event in logs if "within" in event["data"]] == ["edit", "shell"]
     [denied] = [event["data"] for event in logs if event["data"].get("status") == "denied"]
     assert "deny command(touch)" in denied["content"][0]["text"]
     assert any(event["data"].get("update", {}).get("sessionUpdate") == "tool_call" for event in logs)
-    assert account["usage"]["input"] >= 3200
+    # Ours are 200. OpenCode reports only the last request of each of its two prompts.
+    assert account["usage"]["input"] == {"opencode": 2200, "codex": 3200}[name]

@@ -2,6 +2,7 @@
 //!
 //! An idle one is unloaded: its log is released and only its setup stays, from which the next request opens it again.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -363,29 +364,39 @@ impl Server {
             _ => return Err(invalid("name either a `session` or some `labels`")),
         };
         // One that cannot be deleted spares no other.
-        let mut outcome = Ok(());
+        let (mut outcome, mut roots) = (Ok(()), Vec::new());
         for session in &sessions {
-            let was_open = self.slot(session).is_ok();
+            let slot = self.slot(session).ok();
+            let (was_open, live) = (slot.is_some(), slot.and_then(|slot| slot.live.lock().clone()));
             self.close(session).await;
             // Closing may have deleted it.
             let is_gone =
                 |error: RpcError| if was_open && error.is(ErrorCode::NotFound) { Ok(()) } else { Err(error) };
-            outcome = outcome.and(self.remove(session).await.or_else(is_gone));
+            let removed = self.remove(session).await.or_else(is_gone);
+            let may_have_agents = live.is_none_or(|live| live.session.read(|state| !state.agents.is_empty()));
+            roots.extend((removed.is_ok() && may_have_agents).then(|| session.clone()));
+            outcome = outcome.and(removed);
+        }
+        if !roots.is_empty() {
+            outcome = outcome.and(self.remove_agents(&roots).await);
         }
         outcome.map(|()| sessions)
     }
 
     async fn remove(&self, session: &SessionId) -> Result<(), RpcError> {
-        let labels = [(AGENT_OF.into(), session.to_string())].into();
-        self.store.delete(session).await.map_err(store_error)?;
-        self.composer.forget(session);
-        for agent in self
-            .store
-            .list(ListParams { labels, agents: true, ..ListParams::default() })
-            .await
-            .map_err(store_error)?
-        {
-            self.store.delete(&agent.session).await.map_err(store_error)?;
+        self.store.delete(session).await.map(|()| self.composer.forget(session)).map_err(store_error)
+    }
+
+    /// Removes the sessions of the agents that have worked for these.
+    async fn remove_agents(&self, roots: &[SessionId]) -> Result<(), RpcError> {
+        let (all, roots) = (
+            ListParams { agents: true, ..ListParams::default() },
+            HashSet::<&str>::from_iter(roots.iter().map(SessionId::as_str)),
+        );
+        for summary in self.store.list(all).await.map_err(store_error)? {
+            if summary.labels.get(AGENT_OF).is_some_and(|root| roots.contains(root.as_str())) {
+                self.remove(&summary.session).await?;
+            }
         }
         Ok(())
     }
@@ -396,11 +407,23 @@ impl Server {
             Ok(sessions) => sessions,
             Err(error) => return Some(format!("old sessions were not deleted: {error}")),
         };
-        let mut deleted = 0;
-        for old in sessions.iter().filter(|summary| summary.updated < expiry) {
-            deleted += usize::from(self.remove(&old.session).await.is_ok());
+        let mut deleted = Vec::new();
+        for old in sessions.into_iter().filter(|summary| summary.updated < expiry) {
+            deleted.extend(self.remove(&old.session).await.ok().map(|()| old.session));
         }
-        (deleted > 0).then(|| format!("deleted {deleted} session(s) older than retention_days"))
+        if deleted.is_empty() {
+            return None;
+        }
+        let left = self
+            .remove_agents(&deleted)
+            .await
+            .err()
+            .map(|error| format!(", but not all of their agents': {error}"));
+        Some(format!(
+            "deleted {} session(s) older than retention_days{}",
+            deleted.len(),
+            left.unwrap_or_default()
+        ))
     }
 
     pub(crate) async fn find(&self, params: FindParams) -> Result<SessionId, RpcError> {

@@ -32,7 +32,9 @@ impl Wiring<'_> {
                 worktree.join(path.strip_prefix(&project).ok()?).components().collect::<std::path::PathBuf>(),
             )
         };
-        self.folder = moved(&self.folder).filter(|folder| folder.is_dir()).unwrap_or(worktree.into());
+        self.folder = moved(&self.folder)
+            .filter(|folder| folder.canonicalize().is_ok_and(|real| real == *folder))
+            .unwrap_or(worktree.into());
         let twin = |rule: &Rule| Some(Rule::new(rule.kind, moved(rule.path()?)?.display()));
         let add_twins = |rules: &mut Vec<Written>| {
             let twins = Vec::from_iter(

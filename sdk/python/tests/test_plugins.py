@@ -102,7 +102,7 @@ def test_rules_judge_a_tools_effects_and_a_policy_its_arguments(home: Path) -> N
 
 def test_a_worker_reports_with_the_help_of_an_aside(home: Path) -> None:
     plugin = package(home, {"worker.asker": "asker"})
-    assert "it said yes" in answer(plugin, script(("agent", {"prompt": "say yes"})))
+    assert "it said yes" in answer(plugin, script(("agent", {"prompt": "say yes", "role": "asker"})))
 
 
 def test_a_command_expands_and_an_observer_sees_only_its_events(home: Path) -> None:

@@ -152,6 +152,18 @@ export type TurnOptions = {
   compact?: string | null;
   /** The turn only runs this command, as the person's own. Its output is the answer, and the model sees it with the next input. */
   run?: string | null;
+  /** The turn only makes this call, as a driver would, and its result is the answer. */
+  call?: OnlyCall | null;
+  /** From now on the session works until this command succeeds. An empty one ends that. */
+  goal?: string | null;
+};
+
+/** All that a turn does. */
+export type OnlyCall = {
+  /** The tool. */
+  tool: string;
+  /** Its arguments. */
+  arguments: unknown;
 };
 
 /** Opens a stored session, and closes the calls that a crash left open. One that the server has open stays as it is. */
@@ -214,6 +226,8 @@ export type Status = {
   inbox: Array<Input>;
   /** Its background jobs. */
   jobs: Array<Job>;
+  /** The agents that work or have worked for it, at any depth, the oldest first. */
+  agents: Array<AgentUpdated>;
   /** The model's window in tokens, if known. */
   window?: number | null;
   /** What fills it, in tokens: the system prompt, the tools, each fragment, and last the conversation. */
@@ -339,13 +353,38 @@ export type Job = {
   command: string;
 };
 
-/** One share of the window. */
-export type Share = {
-  /** What it is. */
+/** How an agent stands. The root's log has these for its whole tree, and each agent's own log has its work. */
+export type AgentUpdated = {
+  /** Its session. */
+  session: SessionId;
+  /** The session that it works for. */
+  parent: SessionId;
+  /** What the model and people call it. */
   name: string;
-  /** An estimate of its size. */
-  tokens: number;
+  /** Its role or worker. */
+  role: string;
+  /** The start of its task. */
+  task: string;
+  /** Its session's id follows from this and its parent's, so that starting it twice starts it once. */
+  key: string;
+  /** It has a git worktree of its own. */
+  worktree?: boolean;
+  /** Its state. */
+  state: AgentState;
+  /** What it is doing, or what became of its work. */
+  detail?: string;
+  /** Once it is done: the key of the message that it has answered, and the turn that did. */
+  answered?: [string, number] | [string, number];
+  /** Its own requests so far. */
+  steps: number;
+  /** Its own tokens so far. */
+  usage: Usage;
+  /** What it has cost so far, without the agents below it. */
+  spend: Spend;
 };
+
+/** An agent's state. */
+export type AgentState = "working" | "waiting" | "done" | "conflict" | "failed" | "stopped";
 
 /** Tokens used. Each is counted in exactly one of `input`, `cache_read`, `cache_write` and `output`. */
 export type Usage = {
@@ -373,6 +412,14 @@ export type Spend = {
   nanos: number;
   /** Some tokens had no price, so the true sum is unknown. */
   unpriced?: boolean;
+};
+
+/** One share of the window. */
+export type Share = {
+  /** What it is. */
+  name: string;
+  /** An estimate of its size. */
+  tokens: number;
 };
 
 /** What a session may spend over its whole life. */
@@ -454,6 +501,8 @@ export type ListParams = {
   folder?: string | null;
   /** Only those that have all of these labels. */
   labels?: Record<string, string>;
+  /** Also those of agents that have worked for another session. */
+  agents?: boolean;
   /** Skip this many. */
   offset?: number;
   /** At most this many; by default, 100. */
@@ -813,6 +862,32 @@ export type Event = {
   actor: string;
   type: "tool.finished";
   data: ToolFinished;
+  /** Stands in for a redacted payload. */
+  data_hash?: Hash | null;
+  /** Covers the previous hash, the fields above and the payload. */
+  hash: Hash;
+} | {
+  /** Position in the log, from 1. */
+  seq: number;
+  /** Milliseconds since the Unix epoch. */
+  time: number;
+  /** Who caused it: an `Actor`'s name, or one that a later version adds. */
+  actor: string;
+  type: "worker.reported";
+  data: WorkerReported;
+  /** Stands in for a redacted payload. */
+  data_hash?: Hash | null;
+  /** Covers the previous hash, the fields above and the payload. */
+  hash: Hash;
+} | {
+  /** Position in the log, from 1. */
+  seq: number;
+  /** Milliseconds since the Unix epoch. */
+  time: number;
+  /** Who caused it: an `Actor`'s name, or one that a later version adds. */
+  actor: string;
+  type: "agent.updated";
+  data: AgentUpdated;
   /** Stands in for a redacted payload. */
   data_hash?: Hash | null;
   /** Covers the previous hash, the fields above and the payload. */
@@ -1734,6 +1809,8 @@ export type CallMade = {
   call: Call;
   /** On whose word it is made. */
   caller: Actor;
+  /** The running call that makes it, such as a script's. */
+  within?: number | null;
 };
 
 /** Who caused an event. */
@@ -1817,6 +1894,18 @@ export type ToolFinished = {
 
 /** How a call ended. */
 export type CallStatus = "ok" | "error" | "denied" | "cancelled" | "not_started" | "outcome_unknown";
+
+/** Another vendor's agent tells of its work during a call. hames cannot check any of it. */
+export type WorkerReported = {
+  /** The call. */
+  call: number;
+  /** What it said or did, as its protocol has it. */
+  update?: unknown;
+  /** Further tokens that it has used. */
+  usage?: Usage | null;
+  /** What it has cost since it last said. */
+  cost?: number | null;
+};
 
 /** A part keeps values. */
 export type StateSet = {

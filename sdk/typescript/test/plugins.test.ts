@@ -123,7 +123,7 @@ test("a command expands to a prompt, and a compactor's summary replaces the hist
 
 test("a worker takes the model's errand", async () => {
   const session = await open(pack({ "worker.echo": "echo" }));
-  assert.match((await session.run('call agent {"prompt":"look around"}')).answer, /look around, string/);
+  assert.match((await session.run('call agent {"prompt":"look","role":"echo"}')).answer, /look, string/);
 });
 
 test("a model calls tools, streams and reports its usage", async () => {

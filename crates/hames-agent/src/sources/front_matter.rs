@@ -63,6 +63,11 @@ impl FrontMatter {
         unquoted(self.lines(key).join(" ").trim()).split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
+    /// A value such as a name, without a comment after it.
+    pub fn word(&self, key: &str) -> Option<String> {
+        Some(unquoted(uncommented(self.lines(key).first()?))).filter(|word| !word.is_empty())
+    }
+
     pub fn flag(&self, key: &str) -> Option<bool> {
         match &*unquoted(uncommented(self.lines(key).first()?)).to_lowercase() {
             "true" | "yes" | "on" => Some(true),

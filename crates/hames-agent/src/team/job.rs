@@ -246,6 +246,9 @@ impl Team {
                 best = Some(report);
             }
         }
+        if turn.depth() == 0 && turn.agents().iter().all(|agent| !agent.state.is_active()) {
+            self.worktrees.tidy().await;
+        }
         best.expect("at least one agent is enlisted")
     }
 
@@ -314,7 +317,7 @@ impl Team {
             state == AgentState::Done || is_beaten,
             ended.ok().filter(|_| state == AgentState::Done).map(|ended| (job.message.clone(), ended.turn)),
         );
-        detail = shorten(&detail, 2_000);
+        detail = shorten(detail.trim_end_matches(['.', '\n']), 2_000);
         detail.extend(
             worktree
                 .as_ref()
@@ -350,6 +353,12 @@ impl Team {
                     return Err(conflict(format!(
                         "it and the project have both changed the same lines of {}",
                         named(&files)
+                    )));
+                }
+                Prepared::Nested(folders) => {
+                    return Err(conflict(format!(
+                        "git cannot merge the repositories within it: {}",
+                        named(&folders)
                     )));
                 }
                 Prepared::Merged { files, .. } if files.is_empty() => return Ok("nothing to merge".into()),

@@ -22,6 +22,8 @@ use job::Job;
 pub use roles::{Narrowing, Roles};
 pub use worktree::{Worktree, Worktrees};
 
+/// Begins the result of a call whose task or graph is wrong.
+pub const REFUSED: &str = "No agent was started: ";
 /// Under this a session keeps each job that runs in the background, until it has had the report.
 const BACKGROUND: &str = "background-agent:";
 

@@ -47,27 +47,28 @@ fn tools(head: &FrontMatter, key: &str, takes_parts: bool) -> Vec<String> {
 fn parse(name: &str, text: &str) -> Result<Role, String> {
     let (head, body) = front_matter::split(text).ok_or(crate::skills::UNCLOSED)?;
     let said = |key: &str| Some(head.text(key)).filter(|text| !text.is_empty());
-    let mode = match said("mode").or(said("permissionMode")).map(|mode| mode.to_lowercase()).as_deref() {
-        Some("plan") => Some(Mode::Plan),
-        Some("ask") => Some(Mode::Ask),
-        // Claude Code's and OpenCode's other words would only widen, or say something else.
-        None
-        | Some(
-            "auto" | "full" | "default" | "acceptedits" | "dontask" | "bypasspermissions" | "subagent"
-            | "all" | "primary",
-        ) => None,
-        Some(other) => return Err(format!("its mode is {other:?}; use plan or ask, or leave it out")),
-    };
+    let mode =
+        match head.word("mode").or(head.word("permissionMode")).map(|mode| mode.to_lowercase()).as_deref() {
+            Some("plan") => Some(Mode::Plan),
+            Some("ask") => Some(Mode::Ask),
+            // Claude Code's and OpenCode's other words would only widen, or say something else.
+            None
+            | Some(
+                "auto" | "full" | "default" | "acceptedits" | "dontask" | "bypasspermissions" | "subagent"
+                | "all" | "primary",
+            ) => None,
+            Some(other) => return Err(format!("its mode is {other:?}; use plan or ask, or leave it out")),
+        };
     let description = said("description")
         .ok_or("it needs a `description` in its front matter, which says when to use it")?;
     Ok(Role {
-        name: said("name").unwrap_or(name.into()).to_lowercase(),
+        name: head.word("name").unwrap_or(name.into()).to_lowercase(),
         description: description[..description.floor_char_boundary(MAX_DESCRIPTION)].replace('\n', " "),
         prompt: format!("{body}{}", template::tool_names(body)),
-        model: said("model").filter(|model| !model.eq_ignore_ascii_case("inherit")),
+        model: head.word("model").filter(|model| !model.eq_ignore_ascii_case("inherit")),
         tools: said("tools").map(|_| tools(&head, "tools", false)),
         without: tools(&head, "disallowedTools", true),
-        worktree: head.text("isolation").eq_ignore_ascii_case("worktree"),
+        worktree: head.word("isolation").is_some_and(|word| word.eq_ignore_ascii_case("worktree")),
         is_projects: false,
         mode,
     })
@@ -209,7 +210,7 @@ mod tests {
 
     #[test]
     fn claude_codes_keys_narrow_and_never_widen() {
-        let head = "---\nname: Tester\ndescription: Tests\ntools: Read, Edit, Bash(git *), mcp__shop\ndisallowedTools: MultiEdit\nmodel: inherit\npermissionMode: bypassPermissions\n---\nTest.";
+        let head = "---\nname: Tester\ndescription: Tests\ntools: Read, Edit, Bash(git *), mcp__shop\ndisallowedTools: MultiEdit\nmodel: inherit # or another\npermissionMode: bypassPermissions\n---\nTest.";
         let role = Narrowing(parse("file", head).unwrap());
         assert_eq!((&*role.0.name, role.0.mode, &role.0.model), ("tester", None, &None));
         assert_eq!(

@@ -20,7 +20,7 @@ fn replayable() -> Result<Effects, ToolError> {
 }
 
 fn refused(why: impl std::fmt::Display) -> ToolError {
-    ToolError::new(format!("No agent was started: {why}."))
+    ToolError::new(format!("{}{why}.", super::REFUSED))
 }
 
 /// In a task of the turn's, so that the agents are closed even if this call is given up on.

@@ -15,6 +15,8 @@ static CREATING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 pub struct Worktrees {
     /// The project.
     pub project: PathBuf,
+    /// The session's folder within it.
+    pub inside: PathBuf,
     /// The folder for them, or why there can be none.
     pub folder: Result<PathBuf, String>,
     /// Where the repository keeps its entry for each.
@@ -34,10 +36,39 @@ pub struct Worktree {
 
 pub enum Prepared {
     Conflict(Vec<String>),
-    Merged { is_checked: bool, trees: [String; 2], files: Vec<String> },
+    /// It has files in these repositories of their own.
+    Nested(Vec<String>),
+    Merged {
+        is_checked: bool,
+        trees: [String; 2],
+        files: Vec<String>,
+    },
 }
 
 impl Worktrees {
+    /// Removes the entries of agents' worktrees that are gone. A sandbox that starts meanwhile would fail to guard them.
+    pub(super) async fn tidy(&self) {
+        let (Ok(folder), _alone) = (&self.folder, CREATING.lock().await) else { return };
+        let is_spent = |entry: &fs::DirEntry| {
+            let (name, checkout) =
+                (entry.file_name(), fs::read_to_string(entry.path().join("gitdir")).unwrap_or_default());
+            let own = fs::canonicalize(folder).unwrap_or_default().join(&name);
+            name.as_encoded_bytes().starts_with(b"agent-")
+                && Path::new(checkout.trim_end()).starts_with(&own)
+                && !own.exists()
+        };
+        remove(
+            fs::read_dir(&self.entries)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .filter(is_spent)
+                .map(|entry| entry.path())
+                .collect(),
+        )
+        .await;
+    }
+
     /// The one with this name, which need not exist.
     pub fn named(&self, name: &str) -> Result<Worktree, String> {
         let folder = self.folder.clone()?;
@@ -68,12 +99,13 @@ impl Worktree {
     async fn git(&self, env: &dyn Env, words: &[&str]) -> Result<String, String> {
         let quoted =
             |words: &[&str]| shlex::try_join(words.iter().copied()).map_err(|error| error.to_string());
-        let [project, worktree] =
-            [&self.all.project, &self.path].map(|path| quoted(&[&path.to_string_lossy()]));
+        let [project, worktree, inside] =
+            [&self.all.project, &self.path, &self.all.inside].map(|path| quoted(&[&path.to_string_lossy()]));
         let script = format!(
-            "project={} worktree={}\n{}\n{}",
+            "project={} worktree={} inside={}\n{}\n{}",
             project?,
             worktree?,
+            inside?,
             include_str!("worktree.sh"),
             quoted(words)?
         );
@@ -88,7 +120,8 @@ impl Worktree {
         let state =
             if self.path.exists() { self.git(env, &["state"]).await.map_err(failed)? } else { String::new() };
         if !matches!(&*state, "new" | "ready") {
-            self.remove().await;
+            remove(vec![self.path.clone(), self.all.entries.join(self.path.file_name().unwrap_or_default())])
+                .await;
             let words = Vec::from_iter(
                 ["create", branch].into_iter().chain(self.all.copy.iter().map(String::as_str)),
             );
@@ -114,11 +147,12 @@ impl Worktree {
         let output = self.git(env, &["prepare"]).await?;
         // Git may have warned of something first.
         let mut lines = output.lines().skip_while(|line| {
-            !["conflict", "checked ", "unchecked "].iter().any(|word| line.starts_with(word))
+            !["conflict", "nested", "checked ", "unchecked "].iter().any(|word| line.starts_with(word))
         });
         let (first, files) =
             (Vec::from_iter(lines.next().unwrap_or_default().split(' ')), lines.map(String::from).collect());
         match first[..] {
+            ["nested"] => Ok(Prepared::Nested(files)),
             ["conflict"] => Ok(Prepared::Conflict(files)),
             [state, ours, merged] => Ok(Prepared::Merged {
                 is_checked: state == "checked",
@@ -133,13 +167,16 @@ impl Worktree {
         self.git(env, &["apply", ours, merged]).await.map(drop)
     }
 
-    /// Without git, since the sandbox guards some of a worktree's entry.
+    /// Its entry stays until [`Worktrees::tidy`].
     pub(super) async fn remove(&self) {
-        let folders = [self.path.clone(), self.all.entries.join(self.path.file_name().unwrap_or_default())];
-        // Commands can write beside these, so a link there must not be followed.
-        let is_real = |folder: &&PathBuf| fs::canonicalize(folder).is_ok_and(|real| real == **folder);
-        let remove =
-            move || folders.iter().filter(is_real).for_each(|folder| drop(fs::remove_dir_all(folder)));
-        let _what_stays_is_only_in_the_way = tokio::task::spawn_blocking(remove).await;
+        remove(vec![self.path.clone()]).await;
     }
+}
+
+/// Without git, since the sandbox guards some of a worktree's entry.
+async fn remove(folders: Vec<PathBuf>) {
+    // Commands can write beside these, so a link there must not be followed.
+    let is_real = |folder: &&PathBuf| fs::canonicalize(folder).is_ok_and(|real| real == **folder);
+    let remove = move || folders.iter().filter(is_real).for_each(|folder| drop(fs::remove_dir_all(folder)));
+    let _what_stays_is_only_in_the_way = tokio::task::spawn_blocking(remove).await;
 }

@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2154 # The caller sets project, worktree and inside.
 set -eo pipefail
 export GIT_AUTHOR_NAME=hames GIT_AUTHOR_EMAIL=hames@localhost GIT_COMMITTER_NAME=hames GIT_COMMITTER_EMAIL=hames@localhost
 git() { command git -c core.hooksPath=/dev/null -c core.quotePath=false -c commit.gpgSign=false -c advice.addEmbeddedRepo=false "$@"; }
@@ -10,7 +11,7 @@ files_of() (
   cp -p "$(git rev-parse --git-path index)" "$index" 2>/dev/null || rm -f "$index"
   export GIT_INDEX_FILE=$index
   # In the project, the sandbox may hide some files. In a worktree, a file that is left out would be lost.
-  if [ "$1" = "$project" ]; then git add -A --ignore-errors . 2>/dev/null || true; else git add -A . 2>/dev/null; fi
+  if [ "$1" = "$project" ]; then git add -A --ignore-errors . 2>/dev/null || true; else git add -A . >&2; fi
   git write-tree
 )
 
@@ -42,6 +43,7 @@ create() {
   [ -z "$branch" ] || how=(-b "$branch")
   git worktree add -q "${how[@]}" "$worktree" "${head:-$base}"
   show "$files"
+  mkdir -p "$worktree/$inside"
   if [ $# -gt 0 ]; then
     git ls-files -z --others --ignored --exclude-standard --directory -- "$@" | while IFS= read -rd '' file; do
       mkdir -p "$worktree/$(dirname "$file")"
@@ -51,7 +53,14 @@ create() {
   mark base "$base"
 }
 
-# Merges the project's newer work into the worktree. Prints `conflict` and the files, or else whether the result
+# Git keeps only a commit's id of a repository within another, and none of its files.
+nested() {
+  git ls-tree -r -d -z "$1" | while IFS= read -rd '' entry; do
+    [ "${entry%% *}" != 160000 ] || [ -z "$(ls -A "$worktree/${entry#*$'\t'}" 2>/dev/null)" ] || echo "${entry#*$'\t'}"
+  done
+}
+
+# Merges the project's newer work into the worktree. Prints `conflict` or `nested` and the paths, or else whether the result
 # has yet to be checked, the two trees between which the project would change, and the files.
 prepare() {
   cd "$project"
@@ -59,6 +68,8 @@ prepare() {
   base=$(git -C "$worktree" rev-parse refs/worktree/hames-base)
   our_files=$(files_of "$project")
   their_files=$(files_of "$worktree")
+  merged=$(nested "$their_files")
+  [ -z "$merged" ] || { printf 'nested\n%s\n' "$merged"; return; }
   ours=$(git commit-tree -p "$base" -m "The project" "$our_files")
   theirs=$(git commit-tree -p "$base" -m "The agent" "$their_files")
   merged=$(git merge-tree --write-tree --name-only --no-messages "$ours" "$theirs") || status=$?
@@ -77,8 +88,28 @@ prepare() {
   git diff-tree -r --name-only "$our_files" "$merged"
 }
 
-# It changes all files or none, and none that has changed since.
+# It changes all files or none, and none that has changed since. Git writes each anew, so their permissions, and
+# line ends that git has normalised, are put back.
 apply() {
   cd "$project"
+  local file at files=() modes=() ends=()
+  while IFS= read -rd '' file; do
+    [ -f "$file" ] && [ ! -L "$file" ] || continue
+    files+=("$file")
+    modes+=("$(stat -c %a "./$file" 2>/dev/null || stat -f %Lp "./$file")")
+    if head -n 1 "./$file" | grep -qI $'\r$' && [ "$(git cat-file blob "$1:$file" | grep -c $'\r$')" = 0 ]; then ends+=(crlf); else ends+=(own); fi
+  done < <(git diff-tree -r -z --name-only --diff-filter=M "$1" "$2")
   git diff-tree -p --binary "$1" "$2" | git apply --whitespace=nowarn
+  for at in "${!files[@]}"; do
+    file=./${files[at]}
+    if [ "${ends[at]}" = crlf ] && ! grep -q $'\r$' "$file"; then
+      if [ -z "$(tail -c 1 "$file")" ]; then sed $'s/$/\r/' "$file"; else sed $'$!s/$/\r/' "$file"; fi >"$file.hames"
+      cat "$file.hames" >"$file" && rm "$file.hames"
+    fi
+    if [ -x "$file" ]; then
+      chmod "${modes[at]}" "$file" && { [ -x "$file" ] || chmod +x "$file"; }
+    else
+      chmod "${modes[at]}" "$file" && chmod a-x "$file"
+    fi
+  done
 }

@@ -20,7 +20,7 @@ const AGENTS: [(&str, &str, &[&str]); 4] = [
     (
         ".claude",
         "Claude Code",
-        &["CLAUDE.md", "rules", "skills", "commands", "settings.json", "settings.local.json"],
+        &["CLAUDE.md", "rules", "skills", "commands", "agents", "settings.json", "settings.local.json"],
     ),
     (".codex", "Codex", &["AGENTS.md", "AGENTS.override.md", "skills", "prompts"]),
     (".cursor", "Cursor", &["rules", "skills", "commands", "hooks.json", "mcp.json"]),
@@ -28,11 +28,10 @@ const AGENTS: [(&str, &str, &[&str]); 4] = [
 ];
 const IN_PLACE: [&str; 6] =
     ["AGENTS.md", "CLAUDE.md", "CLAUDE.local.md", ".cursorrules", ".mcp.json", ".agents/skills"];
-const NO_ROLES: &str = "hames has no sub-agents";
-const NO_PLUGINS: &str = "plugins are not read; copy their skills, hooks and servers";
+const NO_ROLES: &str = "only the roles in .claude/agents and .hames/agents are read";
+const NO_PLUGINS: &str = "install plugins with `hames plugin add`";
 /// What has no effect here: the agent's folder that holds it, its name, and why.
-const UNREAD: [(&str, &str, &str); 10] = [
-    (".claude", "agents", NO_ROLES),
+const UNREAD: [(&str, &str, &str); 9] = [
     (".claude", "plugins", NO_PLUGINS),
     (".codex", "agents", NO_ROLES),
     (".codex", "plugins", NO_PLUGINS),

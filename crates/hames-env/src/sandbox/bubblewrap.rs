@@ -35,7 +35,8 @@ pub fn inner(program: &Path, layout: &Layout) -> Vec<OsString> {
             Access::Hidden => ("--ro-bind", Some(Path::new("/dev/null"))),
             Access::Read => ("--ro-bind-try", Some(&**path)),
             Access::Write if path.starts_with("/dev") => ("--dev-bind", Some(&**path)),
-            Access::Write => ("--bind", Some(&**path)),
+            // A folder may have gone since it was looked at, as a worktree's entry does.
+            Access::Write => ("--bind-try", Some(&**path)),
             Access::Private(source) => ("--bind", Some(&**source)),
             Access::Alias(source) => ("--ro-bind", Some(&**source)),
         };

@@ -64,6 +64,12 @@ impl Engine {
         self.stop.load(Relaxed) || Instant::now() > *self.deadline.lock()
     }
 
+    /// With this much in use, a script's errors make no sense, as even their text cannot be made.
+    pub fn is_full(&self) -> bool {
+        self.context.runtime().run_gc();
+        self.context.runtime().memory_usage().malloc_size as usize > MAX_MEMORY / 10 * 9
+    }
+
     /// Starts or answers a cell, and runs it for at most `time`. After an error the engine is of no further use.
     pub fn run(&self, order: &str, text: &str, time: Duration) -> Result<Halted, String> {
         *self.deadline.lock() = Instant::now() + time;

@@ -116,6 +116,7 @@ async fn run(engine: &Arc<Engine>, mut cell: Cell, output: &mut String, call: &C
                     "it computed for {MAX_TIME:?}; look for a loop that never ends"
                 ));
             }
+            Err(_) if engine.is_full() => return Stop::Broken("out of memory".into()),
             Err(why) => return Stop::Broken(why),
         };
         if !more.is_empty() {
@@ -125,6 +126,9 @@ async fn run(engine: &Arc<Engine>, mut cell: Cell, output: &mut String, call: &C
         cell.calls += wants.len();
         match end {
             Some(End { text, ok: false }) if text.contains("out of memory") || text == "null" => {
+                return Stop::Broken("out of memory".into());
+            }
+            None | Some(End { ok: false, .. }) if wants.is_empty() && engine.is_full() => {
                 return Stop::Broken("out of memory".into());
             }
             // Calls that it has not awaited are still meant.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hames::protocol::OnlyCall;
-use hames_agent::team::Graph;
+use hames_agent::team::{Graph, REFUSED};
 
 use super::args::ExecArgs;
 use super::{Failure, exec};
@@ -19,10 +19,15 @@ pub async fn run(mut args: ExecArgs) -> Result<(), Failure> {
     let graph: Graph = toml::from_str(&text).map_err(|error| {
         let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
         Failure::usage(format!(
-            "{path}:{line}: {}; each [[task]] needs an id and a prompt",
+            "{path}:{line}: {}. Each [[task]] needs an id and a prompt, and may have a list such as after = [\"ID\"]",
             error.message().trim_end()
         ))
     })?;
     graph.order().map_err(|why| Failure::usage(format!("{path}: {why}")))?;
-    exec::run(args, Some(OnlyCall { tool: "tasks".into(), arguments: serde_json::json!(graph) })).await
+    exec::run(args, Some(OnlyCall { tool: "tasks".into(), arguments: serde_json::json!(graph) }))
+        .await
+        .map_err(|failure| match failure.message.strip_prefix(REFUSED) {
+            Some(why) => Failure::usage(format!("{path}: {why}")),
+            None => failure,
+        })
 }

@@ -43,6 +43,7 @@ fn worktrees(settings: &Settings, wiring: &Wiring) -> Worktrees {
     let (setup, copy) = (settings.worktree_setup.clone(), settings.worktree_copy.clone());
     Worktrees {
         project: wiring.project.clone(),
+        inside: wiring.folder.strip_prefix(&wiring.project).map(PathBuf::from).unwrap_or_default(),
         folder,
         entries: git.unwrap_or_default().join("worktrees"),
         setup,

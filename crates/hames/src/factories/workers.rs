@@ -1,6 +1,7 @@
 //! Builds a worker from an ACP agent's command.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,8 +84,12 @@ pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
         row.settings()?;
     let (name, (usual, host, key, asking)) =
         (row.id.strip_prefix("worker.").unwrap_or(&row.id), preset.map(Preset::settings).unwrap_or_default());
+    let mut own = None;
     if command.is_empty() {
         command = usual.split_whitespace().map(String::from).collect();
+        // This very binary, wherever it lies, unless an update has replaced it.
+        own = matches!(preset, Some(Preset::Hames)).then(|| wiring.host.binary.canonicalize().ok()).flatten();
+        own.iter().for_each(|binary: &PathBuf| command[0] = binary.display().to_string());
     }
     if command.is_empty() {
         return Err(format!(
@@ -111,7 +116,7 @@ pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
     let cell = Cell {
         state: data.join(".cache/sandbox"),
         home: data,
-        readable: Vec::new(),
+        readable: Vec::from_iter(own),
         variables: variables.unwrap_or_else(|| key.split_whitespace().map(String::from).collect()),
         judges: usize::MAX,
         prepare: Arc::new(move || {

@@ -84,6 +84,7 @@ fn a_script_that_is_wrong_endless_or_hungry_ends_with_an_error_and_the_next_runs
         ("try { for (;;) await 0 } catch {}", "look for a loop that never ends"),
         ("const all = []; for (;;) all.push(new Array(1e6).fill(1))", "a script has 64 MB"),
         ("const all = []; for (;;) all.push({n: all.length})", "a script has 64 MB"),
+        ("state.all = []; for (;;) state.all.push({x: [1, 2, 3]})", "a script has 64 MB"),
         ("const f = () => f() + 1; f()", "stack"),
         ("await new Promise(() => {})", "nothing will settle"),
         (

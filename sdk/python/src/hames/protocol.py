@@ -154,6 +154,18 @@ class TurnOptions(TypedDict):
     """The turn only compacts the conversation, with this focus, which may be empty."""
     run: NotRequired[str | None]
     """The turn only runs this command, as the person's own. Its output is the answer, and the model sees it with the next input."""
+    call: NotRequired[OnlyCall | None]
+    """The turn only makes this call, as a driver would, and its result is the answer."""
+    goal: NotRequired[str | None]
+    """From now on the session works until this command succeeds. An empty one ends that."""
+
+
+class OnlyCall(TypedDict):
+    """All that a turn does."""
+    tool: str
+    """The tool."""
+    arguments: Any
+    """Its arguments."""
 
 
 class ResumeParams(TypedDict):
@@ -216,6 +228,8 @@ class Status(TypedDict):
     """The inputs that the model has not seen yet."""
     jobs: list[Job]
     """Its background jobs."""
+    agents: list[AgentUpdated]
+    """The agents that work or have worked for it, at any depth, the oldest first."""
     window: NotRequired[int | None]
     """The model's window in tokens, if known."""
     context: list[Share]
@@ -329,12 +343,34 @@ class Job(TypedDict):
     """The command that started it."""
 
 
-class Share(TypedDict):
-    """One share of the window."""
+class AgentUpdated(TypedDict):
+    """How an agent stands. The root's log has these for its whole tree, and each agent's own log has its work."""
+    session: SessionId
+    """Its session."""
+    parent: SessionId
+    """The session that it works for."""
     name: str
-    """What it is."""
-    tokens: int
-    """An estimate of its size."""
+    """What the model and people call it."""
+    role: str
+    """Its role or worker."""
+    task: str
+    """The start of its task."""
+    key: str
+    """Its session's id follows from this and its parent's, so that starting it twice starts it once."""
+    worktree: NotRequired[bool]
+    """It has a git worktree of its own."""
+    state: AgentState
+    """Its state."""
+    detail: NotRequired[str]
+    """What it is doing, or what became of its work."""
+    answered: NotRequired[list[str] | None]
+    """Once it is done: the key of the message that it has answered, and the turn that did."""
+    steps: int
+    """Its own requests so far."""
+    usage: Usage
+    """Its own tokens so far."""
+    spend: Spend
+    """What it has cost so far, without the agents below it."""
 
 
 class Usage(TypedDict):
@@ -363,6 +399,14 @@ class Spend(TypedDict):
     """The money for all that had a price."""
     unpriced: NotRequired[bool]
     """Some tokens had no price, so the true sum is unknown."""
+
+
+class Share(TypedDict):
+    """One share of the window."""
+    name: str
+    """What it is."""
+    tokens: int
+    """An estimate of its size."""
 
 
 class Budget(TypedDict):
@@ -447,6 +491,8 @@ class ListParams(TypedDict):
     """Only those that work in or below this folder."""
     labels: NotRequired[dict[str, str]]
     """Only those that have all of these labels."""
+    agents: NotRequired[bool]
+    """Also those of agents that have worked for another session."""
     offset: NotRequired[int]
     """Skip this many."""
     limit: NotRequired[int | None]
@@ -851,6 +897,36 @@ class ToolFinishedEvent(TypedDict):
     """Who caused it: an `Actor`'s name, or one that a later version adds."""
     type: Literal["tool.finished"]
     data: ToolFinished
+    data_hash: NotRequired[Hash | None]
+    """Stands in for a redacted payload."""
+    hash: Hash
+    """Covers the previous hash, the fields above and the payload."""
+
+
+class WorkerReportedEvent(TypedDict):
+    seq: int
+    """Position in the log, from 1."""
+    time: int
+    """Milliseconds since the Unix epoch."""
+    actor: str
+    """Who caused it: an `Actor`'s name, or one that a later version adds."""
+    type: Literal["worker.reported"]
+    data: WorkerReported
+    data_hash: NotRequired[Hash | None]
+    """Stands in for a redacted payload."""
+    hash: Hash
+    """Covers the previous hash, the fields above and the payload."""
+
+
+class AgentUpdatedEvent(TypedDict):
+    seq: int
+    """Position in the log, from 1."""
+    time: int
+    """Milliseconds since the Unix epoch."""
+    actor: str
+    """Who caused it: an `Actor`'s name, or one that a later version adds."""
+    type: Literal["agent.updated"]
+    data: AgentUpdated
     data_hash: NotRequired[Hash | None]
     """Stands in for a redacted payload."""
     hash: Hash
@@ -1781,6 +1857,8 @@ class CallMade(TypedDict):
     """The call."""
     caller: Actor
     """On whose word it is made."""
+    within: NotRequired[int | None]
+    """The running call that makes it, such as a script's."""
 
 
 class ApprovalRequested(TypedDict):
@@ -1857,6 +1935,18 @@ class ToolFinished(TypedDict):
     """What it changed in files, as a unified diff of up to 16 KB, for people. The model is not sent it."""
     values: NotRequired[dict[str, Any]]
     """Values that the tool keeps, such as the todo list."""
+
+
+class WorkerReported(TypedDict):
+    """Another vendor's agent tells of its work during a call. hames cannot check any of it."""
+    call: int
+    """The call."""
+    update: NotRequired[Any]
+    """What it said or did, as its protocol has it."""
+    usage: NotRequired[Usage | None]
+    """Further tokens that it has used."""
+    cost: NotRequired[int | None]
+    """What it has cost since it last said."""
 
 
 class StateSet(TypedDict):
@@ -2184,11 +2274,15 @@ Hash: TypeAlias = str
 """A SHA-256 digest, written as 64 lower-case hex digits."""
 
 
+AgentState: TypeAlias = Literal["working", "waiting", "done", "conflict", "failed", "stopped"]
+"""An agent's state."""
+
+
 FindParams: TypeAlias = IdFindParams | LatestFindParams
 """Finds one session."""
 
 
-Event: TypeAlias = SessionCreatedEvent | SessionMovedEvent | ModelSetEvent | BudgetSetEvent | PartsChangedEvent | PromptSetEvent | ContextAddedEvent | InputAddedEvent | InputTakenEvent | InputWithdrawnEvent | TurnStartedEvent | TurnEndedEvent | TurnJudgedEvent | NoticeRaisedEvent | RequestStartedEvent | RequestFailedEvent | RequestFinishedEvent | CallMadeEvent | ApprovalRequestedEvent | ApprovalAnsweredEvent | ToolStartedEvent | ToolOutputEvent | NetworkAccessedEvent | ToolFinishedEvent | StateSetEvent | FilesRestoredEvent | AgentCertifiedEvent | LogSignedEvent | HistoryRepairedEvent | HistoryCompactedEvent
+Event: TypeAlias = SessionCreatedEvent | SessionMovedEvent | ModelSetEvent | BudgetSetEvent | PartsChangedEvent | PromptSetEvent | ContextAddedEvent | InputAddedEvent | InputTakenEvent | InputWithdrawnEvent | TurnStartedEvent | TurnEndedEvent | TurnJudgedEvent | NoticeRaisedEvent | RequestStartedEvent | RequestFailedEvent | RequestFinishedEvent | CallMadeEvent | ApprovalRequestedEvent | ApprovalAnsweredEvent | ToolStartedEvent | ToolOutputEvent | NetworkAccessedEvent | ToolFinishedEvent | WorkerReportedEvent | AgentUpdatedEvent | StateSetEvent | FilesRestoredEvent | AgentCertifiedEvent | LogSignedEvent | HistoryRepairedEvent | HistoryCompactedEvent
 """One record of the log."""
 
 

@@ -80,8 +80,8 @@ fn a_wrong_graph_is_refused_before_anything_runs() {
         (task("build", "biuld"), 2, "did you mean `build`?"),
         (task("a", "a").repeat(2), 2, "taken"),
         (task("a", "a").replace("after", "aftre"), 2, "tasks.toml:4: unknown field `aftre`"),
-        (String::new(), 2, "each [[task]] needs"),
-        ("task = [{id = 'a', prompt = 'x', role = 'explor'}]".into(), 1, "did you mean `explore`?"),
+        (String::new(), 2, "Each [[task]] needs"),
+        ("task = [{id = 'a', prompt = 'x', role = 'explor'}]".into(), 2, "did you mean `explore`?"),
     ] {
         world.write("../tasks.toml", text);
         run_tasks(&world, &[]).fails(code, message);

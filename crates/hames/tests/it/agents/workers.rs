@@ -4,18 +4,10 @@ use super::*;
 
 fn with_worker(world: &World, args: &[&str]) -> std::process::Command {
     let (url, port) = (world.model.url(), world.model.url().split(['/', ':']).nth(4).unwrap().to_owned());
-    // Its sandbox has a /tmp of its own, but keeps what PATH names.
-    let path = format!(
-        "{}:{}",
-        std::path::Path::new(BINARY).parent().unwrap().display(),
-        std::env::var("PATH").unwrap()
-    );
     let row = format!(
         "parts.worker.peer={{use='acp', preset='hames', rights=['port({port})'], env={{HAMES_MODEL='theirs', HAMES_BASE_URL='{url}'}}}}"
     );
-    let mut command = world.agent(&[&["--set", &row], args].concat());
-    command.env("PATH", path);
-    command
+    world.agent(&[&["--set", &row], args].concat())
 }
 
 #[test]

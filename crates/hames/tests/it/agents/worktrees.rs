@@ -138,3 +138,30 @@ fn a_top_level_session_gets_a_worktree_and_finds_it_again() {
         (vec!["hames/try\nmine".into(), "one\nx".into()], false)
     );
 }
+
+#[test]
+fn a_merge_keeps_permissions_line_ends_and_the_folder_and_loses_no_inner_repository() {
+    let world = repository();
+    world
+        .sh("echo '* text=auto' > .gitattributes; printf 'a\\r\\nb' > windows; chmod 600 a.txt; mkdir empty");
+    let inner = "git init -q lib; cd lib; touch own; git add own; git -c user.name=t -c user.email=t@example.com commit -qm x";
+    let top = ["#edit", "#inner"].map(|prompt| agent(json!({"prompt": prompt, "worktree": true})));
+    scripts(
+        &world,
+        &[
+            ("top", &top),
+            ("edit", &[Answer::shell("touch here; sed -i s/a/A/ ../windows; echo 10 >> ../a.txt")]),
+            ("inner", &[Answer::shell(inner)]),
+        ],
+    );
+    world.exec(&["-C", "empty", "#top"]).ok();
+    assert_eq!(
+        (world.read("windows").as_str(), world.sh("ls -l a.txt | cut -c 1-10; tail -n 1 a.txt").as_str()),
+        ("A\r\nb", "-rw-------\n10\n")
+    );
+    assert_has(
+        &results_of(&world, "top")[1],
+        &["conflict", "repositories within it: empty/lib", "is kept in"],
+    );
+    assert!(world.exists("empty/here") && !world.exists("empty/lib") && worktrees(&world) == 1);
+}

@@ -65,7 +65,7 @@ fn broken_guard_denies_and_any_other_broken_hook_is_named() {
 #[test]
 fn guard_can_be_made_lenient_or_left_out() {
     let hooks = [json!({"command": "exit 1", "failClosed": false}), json!({"command": "exit 2 # strict"})];
-    let world = with_hooks(json!({"PreToolUse": hooks, "SubagentStop": [on("", "true")]}));
+    let world = with_hooks(json!({"PreToolUse": hooks, "SubagentStart": [on("", "true")]}));
     world.write("../home/config.toml", "parts.policy.hooks.skip = ['strict']");
     world.results([write("a")]);
     assert!(world.exists("a"));

@@ -64,13 +64,13 @@ fn what_works_otherwise_here_or_not_at_all_is_named() {
     let settings =
         json!({"env": {"A": "1"}, "permissions": permissions, "hooks": {"Stop": [on("", "true")]}});
     world.write(PROJECTS, settings.to_string());
-    for path in ["../.codex/hooks.json", ".claude/agents/a.md", ".cursorignore"] {
+    for path in ["../.codex/hooks.json", ".cursor/agents/a.md", ".cursorignore"] {
         world.write(path, "{}");
     }
     let told = world.exec(&["go"]).ok().stderr;
     assert_has(&told, &["if git, builds or tests fail: Read(./node_modules/**)\n"]);
     assert_eq!(told.matches("is not trusted, so it allows and starts nothing").count(), 1);
-    let unread = ["Codex's hooks do not run", "no sub-agents", "it hides nothing"];
+    let unread = ["Codex's hooks do not run", "only the roles in", "it hides nothing"];
     assert_has(&loaded(&world), &[&unread[..], &["before you start hames"]].concat());
     assert_has(
         &run(&mut world.hames(&["import"])).ok().stdout,

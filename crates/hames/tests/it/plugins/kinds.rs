@@ -29,7 +29,7 @@ fn a_driver_tool_context_command_policy_worker_observer_and_compactor_work_toget
     world.model.will([Answer::call("greet", json!({"name": "Ada"}))
         .and("read", json!({"path": "note"}))
         .and("shell", json!({"command": "touch friday"}))
-        .and("agent", json!({"prompt": "home"}))
+        .and("agent", json!({"prompt": "home", "role": "runner"}))
         .and("greet", json!({"name": 7}))]);
     let flags = ["--plugin", &folder, "--set", "parts.tool.greet.word=ahoy"];
     assert_eq!(world.exec(&[&flags[..], &["/hail Bo"]].concat()).ok().stdout, "done, yours\n");
