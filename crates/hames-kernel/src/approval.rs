@@ -28,17 +28,14 @@ pub(crate) fn seal(parts: &Parts, what: &impl serde::Serialize) -> Hash {
 
 /// The rules that a person has added for this session, which are those of its whole tree.
 pub(crate) fn granted(session: &Session) -> Vec<Rule> {
-    let (root, mut all) = (session.root(), session.root().tree.granted.lock().clone());
-    for session in [root].into_iter().chain(session.above.as_ref().map(|_| session)) {
-        session.read(|state| {
-            let own = state
-                .granted
-                .iter()
-                .filter(|(rules, sealed)| seal(&session.parts, &(rules, &state.cache_key)) == *sealed);
-            all.extend(own.flat_map(|(rules, _)| rules.clone()));
-        });
-    }
-    all
+    let root = session.root();
+    root.read(|state| {
+        let own = state
+            .granted
+            .iter()
+            .filter(|(rules, sealed)| seal(&root.parts, &(rules, &state.cache_key)) == *sealed);
+        own.flat_map(|(rules, _)| rules.clone()).collect()
+    })
 }
 
 /// `effects` are the plan's, or those of a further grant that the running call turns out to need.
@@ -151,12 +148,7 @@ pub(crate) async fn judge(
         )
         .await?;
     }
-    turn.session.report().await?;
-    let mut state = turn.session.journal.state.subscribe();
-    let answered = async {
-        state.wait_for(|state| !state.calls.get(&id).is_some_and(OpenCall::is_parked)).await.is_ok()
-    };
-    turn.unless_halted(answered).await?;
+    turn.await_answer(id).await?;
     Ok(Verdict::JudgeAgain)
 }
 

@@ -166,15 +166,7 @@ impl CallContext {
         let asked =
             ApprovalRequested { call: self.id, tool: tool.into(), effects, reason, rules: Vec::new() };
         self.turn.log(Actor::Tool, Some(asked).filter(|_| !session.parts.headless)?).await.ok()?;
-        session.report().await.ok()?;
-        let mut state = session.journal.state.subscribe();
-        let answered = async {
-            state
-                .wait_for(|state| !state.calls.get(&self.id).is_some_and(|open| open.is_parked()))
-                .await
-                .is_ok()
-        };
-        self.turn.unless_halted(answered).await.ok()?;
+        self.turn.await_answer(self.id).await.ok()?;
         session
             .read(|state| state.calls.get(&self.id)?.answer.clone())
             .filter(|answer| answer.allow)

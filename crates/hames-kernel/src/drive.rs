@@ -128,10 +128,10 @@ async fn time_cap(turn: &Turn) -> Halt {
             () = sleep(cap.saturating_sub(turn.worked())) => {
                 return Halt::Limit(format!("stopped at the time cap of {cap:?}; raise --max-time, or go on with --continue"));
             }
-            _ = state.wait_for(State::waits) => {}
+            _ = state.wait_for(State::is_parked) => {}
         }
         let parked = Instant::now();
-        let _ = state.wait_for(|state| !state.waits()).await;
+        let _ = state.wait_for(|state| !state.is_parked()).await;
         *turn.clock.lock() += parked.elapsed();
     }
 }

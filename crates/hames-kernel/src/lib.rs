@@ -30,6 +30,7 @@ mod nested;
 mod opening;
 pub mod parts;
 mod picture;
+mod relay;
 mod repair;
 mod replay;
 mod request;

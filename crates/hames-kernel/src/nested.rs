@@ -54,7 +54,7 @@ impl CallContext {
                     ids.push(id);
                     let call =
                         Call { id, name, arguments: secrets.mask(arguments.to_string()), ..Call::default() };
-                    CallMade { call, caller: Actor::Tool, within }.into()
+                    CallMade { call, caller: Actor::Tool, within, agent: None }.into()
                 });
                 entries(Actor::Tool, made)
             };

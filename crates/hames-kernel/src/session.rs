@@ -223,7 +223,20 @@ impl Session {
     }
 
     /// Records a person's answer to a parked call, and continues the turn if a restart left it open.
-    pub async fn answer(self: &Arc<Self>, mut answer: ApprovalAnswered) -> Result<(), SessionError> {
+    pub async fn answer(self: &Arc<Self>, answer: ApprovalAnswered) -> Result<(), SessionError> {
+        let call = answer.call;
+        self.record_answer(answer).await?;
+        if self.read(|state| state.calls.get(&call).is_none_or(|open| open.is_relayed)) {
+            return Ok(());
+        }
+        match self.submit(Submission::default()).await {
+            // Either way, a running turn has taken the answer.
+            Err(SessionError::Busy | SessionError::Invalid(_)) => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    pub(crate) async fn record_answer(&self, mut answer: ApprovalAnswered) -> Result<(), SessionError> {
         let (call, parts) = (answer.call, &self.parts);
         let parked = |state: &State| {
             state.calls.get(&call).filter(|open| open.is_parked()).and_then(|open| open.asked.clone())
@@ -245,7 +258,7 @@ impl Session {
                 .map_err(SessionError::Invalid)?;
         }
         answer.reason = parts.secrets.mask(answer.reason);
-        let (mut is_current, lasts) = (false, answer.lasting != Lasting::Once);
+        let mut is_current = false;
         let sealed = |state: &State| {
             is_current = parked(state).as_ref() == Some(&asked);
             answer.seal = state.calls.get(&call).map(|open| seal(parts, &(&asked.effects, &open.call)));
@@ -254,22 +267,7 @@ impl Session {
             entries(Actor::User, is_current.then(|| answer.into()))
         };
         self.journal.log_with(sealed).await?;
-        if !is_current {
-            return Err(answered());
-        }
-        if self.above.is_some() {
-            self.root().tree.granted.lock().extend(asked.rules.into_iter().filter(|_| lasts));
-            // Its parent sees to its turns.
-            return Ok(self.report().await?);
-        }
-        if self.read(|state| !state.calls.contains_key(&call)) {
-            return Ok(());
-        }
-        match self.submit(Submission::default()).await {
-            // Either way, a running turn has taken the answer.
-            Err(SessionError::Busy | SessionError::Invalid(_)) => Ok(()),
-            other => other.map(drop),
-        }
+        if is_current { Ok(()) } else { Err(answered()) }
     }
 
     /// Stops the turn and the jobs, and releases the log. Returns the jobs that were running.

@@ -134,6 +134,9 @@ pub(crate) struct OpenCall {
     /// The call that has made it.
     #[serde(default)]
     pub within: Option<CallId>,
+    /// It only stands for an agent's call, and never runs.
+    #[serde(default)]
+    pub is_relayed: bool,
     /// How many calls it has made that have ended, and a line on each of the last.
     #[serde(default)]
     pub made: (u64, Vec<String>),
@@ -227,7 +230,11 @@ impl State {
             Payload::RequestFinished(finished) => self.finish_request(finished),
             Payload::CallMade(made) => {
                 self.turn.iter_mut().for_each(|turn| turn.has_called = true);
-                self.open_call(made.call, made.caller, made.within)
+                let id = made.call.id;
+                self.open_call(made.call, made.caller);
+                self.update_call(id, |open| {
+                    (open.within, open.is_relayed) = (made.within, made.agent.is_some())
+                });
             }
             Payload::AgentUpdated(agent) => self.update_agent(agent),
             Payload::WorkerReported(WorkerReported { usage, cost, .. }) => {
@@ -277,11 +284,6 @@ impl State {
             .as_ref()
             .filter(|turn| turn.options.is_task())
             .map_or(self.last.turn + 1, |turn| turn.number)
-    }
-
-    /// Whether a call of its own or of one of its agents waits for a person.
-    pub(crate) fn waits(&self) -> bool {
-        self.is_parked() || self.agents.iter().any(|agent| agent.state == AgentState::Waiting)
     }
 
     /// Whether a call waits for a person.
@@ -362,12 +364,12 @@ impl State {
         self.reply_owed = !reply.calls.is_empty() || reply.stop == Stop::Pause;
         // Providers refuse a blank message, so a blank reply stays in the log alone.
         if !reply.is_blank() {
-            reply.calls.iter().for_each(|call| self.open_call(call.clone(), Actor::Model, None));
+            reply.calls.iter().for_each(|call| self.open_call(call.clone(), Actor::Model));
             self.history.push(Arc::new(Item::Step { results: vec![None; reply.calls.len()], reply }));
         }
     }
 
-    fn open_call(&mut self, call: Call, caller: Actor, within: Option<CallId>) {
+    fn open_call(&mut self, call: Call, caller: Actor) {
         self.last.call = self.last.call.max(call.id);
         let open = OpenCall {
             call,
@@ -376,7 +378,8 @@ impl State {
             answer: None,
             started: None,
             output: String::new(),
-            within,
+            within: None,
+            is_relayed: false,
             made: Default::default(),
         };
         self.calls.insert(open.call.id, open);

@@ -12,7 +12,7 @@ impl Session {
     /// What it is doing.
     pub async fn activity(&self) -> Activity {
         let is_running = self.current.lock().await.as_ref().is_some_and(Running::is_at_work);
-        match (self.read(|state| state.is_parked() || (is_running && state.waits())), is_running) {
+        match (self.read(State::is_parked), is_running) {
             (true, _) => Activity::Waiting,
             (_, true) => Activity::Working,
             _ => Activity::Idle,
@@ -22,7 +22,7 @@ impl Session {
     /// Whether closing it would stop nothing.
     pub async fn is_at_rest(&self) -> bool {
         !self.has_jobs().await
-            && self.members().is_empty()
+            && self.tree.members.lock().is_empty()
             && self.activity().await != Activity::Working
             && self
                 .read(|state| state.calls.values().all(|open| open.started.is_none()) || !state.is_parked())
@@ -36,17 +36,19 @@ impl Session {
     fn parked(&self, state: &State) -> Vec<Approval> {
         let parked = state.calls.values().filter(|open| open.is_parked());
         let approvals = parked.filter_map(|open| {
-            let written = serde_json::from_str(&open.call.arguments).unwrap_or_default();
-            let arguments =
-                self.lineup().tools.resolve(&open.call.name, written).map(|(.., arguments)| arguments);
+            let written: serde_json::Value = serde_json::from_str(&open.call.arguments).unwrap_or_default();
+            let arguments = self
+                .lineup()
+                .tools
+                .resolve(&open.call.name, written.clone())
+                .map(|(.., arguments)| arguments);
             Some(Approval {
                 session: self.id().clone(),
                 asked: open.asked.clone()?,
-                arguments: arguments.unwrap_or_default(),
+                arguments: arguments.unwrap_or(written),
             })
         });
-        let below = self.members().into_iter().flat_map(|member| member.read(|state| member.parked(state)));
-        approvals.chain(below).collect()
+        approvals.collect()
     }
 
     /// How it stands. The kernel knows neither of modes nor of git, so those are passed in.

@@ -21,8 +21,6 @@ pub(crate) struct Tree {
     pub members: Mutex<HashMap<SessionId, Weak<Session>>>,
     /// One for each agent that may work at once.
     pub seats: OnceLock<Arc<Semaphore>>,
-    /// What a person has allowed any of them for the session.
-    pub granted: Mutex<Vec<Rule>>,
     /// Steps that have begun, and that the root's log does not count yet.
     steps: AtomicU64,
     /// Calls that may be changing the root's project.
@@ -43,12 +41,7 @@ impl Session {
         self.above.as_ref().map_or(self, |above| &above.root.session)
     }
 
-    /// The agents below this root that are open.
-    pub fn members(&self) -> Vec<Arc<Self>> {
-        self.tree.members.lock().values().filter_map(Weak::upgrade).collect()
-    }
-
-    /// One of those.
+    /// An agent below this root that is open.
     pub fn member(&self, id: &SessionId) -> Option<Arc<Self>> {
         self.tree.members.lock().get(id)?.upgrade()
     }
@@ -83,10 +76,14 @@ impl Session {
             CallStatus::OutcomeUnknown => "does not know the outcome of",
             _ => return,
         };
-        let name = self.root().read(|state| {
+        self.root().notify(format!("the agent {} {what}: {}", self.name(), call.line())).await;
+    }
+
+    pub(crate) fn name(&self) -> String {
+        let find = |state: &State| {
             Some(state.agents.iter().find(|record| record.session == *self.id())?.name.clone())
-        });
-        self.root().notify(format!("the agent {} {what}: {}", name.unwrap_or_default(), call.line())).await;
+        };
+        self.root().read(find).unwrap_or_default()
     }
 
     pub(crate) async fn update_record(

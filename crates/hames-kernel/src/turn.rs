@@ -219,7 +219,9 @@ impl Turn {
     pub async fn run_calls(&self) -> Result<(), Halt> {
         self.tracked(|turn| async move {
             let _floor = turn.floor.lock().await;
-            let open = turn.session.read(|state| state.calls.keys().copied().collect());
+            let open = turn.session.read(|state| {
+                state.calls.values().filter(|open| !open.is_relayed).map(|open| open.call.id).collect()
+            });
             gate::run(&turn, open, None).await.map(drop)
         })
         .await
@@ -333,8 +335,16 @@ impl Turn {
         };
         self.tracked(move |turn| async move {
             let _floor = turn.floor.lock().await;
-            let id = turn.session.read(|state| state.last.call + 1);
-            turn.log(Actor::Driver, CallMade { call: Call { id, ..call }, caller, within: None }).await?;
+            turn.check()?;
+            let mut id = 0;
+            let made = |state: &State| {
+                id = state.last.call + 1;
+                entries(
+                    Actor::Driver,
+                    [CallMade { call: Call { id, ..call }, caller, within: None, agent: None }.into()],
+                )
+            };
+            turn.session.journal.log_with(made).await?;
             gate::run(&turn, vec![id], None).await?.remove(&id).ok_or(Halt::Interrupted)
         })
         .await
@@ -396,7 +406,7 @@ impl Turn {
         let closing = |state: &State| {
             let calls = repair(state, Cause::Abandoned)
                 .into_iter()
-                .filter(|payload| matches!(payload, Payload::ToolFinished(_)));
+                .filter(|payload| matches!(payload, Payload::ToolFinished(closed) if !state.calls[&closed.call].is_relayed));
             entries(Actor::Kernel, calls)
         };
         Ok(self.session.journal.log_with(closing).await?)

@@ -371,6 +371,9 @@ pub struct CallMade {
     /// The running call that makes it, such as a script's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub within: Option<CallId>,
+    /// It only stands for a call of this agent's, while a person is asked about that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent: Option<SessionId>,
 }
 
 /// A call is parked until a person answers.

@@ -12,13 +12,8 @@ use crate::errors::store_error;
 use crate::sessions::Live;
 
 /// The events after which other calls may be waiting than before.
-const CHANGES: [&str; 5] = [
-    ApprovalRequested::KIND,
-    ApprovalAnswered::KIND,
-    ToolFinished::KIND,
-    HistoryCompacted::KIND,
-    AgentUpdated::KIND,
-];
+const CHANGES: [&str; 4] =
+    [ApprovalRequested::KIND, ApprovalAnswered::KIND, ToolFinished::KIND, HistoryCompacted::KIND];
 
 impl Caller {
     pub async fn subscribe(
@@ -68,7 +63,7 @@ impl Caller {
 
     async fn follow(&self, live: &Live, mut seen: u64, approvals: bool) {
         let mut subscription = live.session.subscribe(seen);
-        let mut asking = HashMap::<(SessionId, CallId), (Approval, AbortOnDropHandle<()>)>::new();
+        let mut asking = HashMap::<CallId, (Approval, AbortOnDropHandle<()>)>::new();
         // The event up to which the client must be told before the waiting calls are looked at again.
         let mut due = approvals.then_some(0);
         loop {
@@ -78,9 +73,7 @@ impl Caller {
                 due = (seq > seen && !waiting.is_empty()).then_some(seq);
                 for approval in waiting.into_iter().filter(|_| due.is_none()) {
                     let ask = || AbortOnDropHandle::new(tokio::spawn(self.clone().ask(approval.clone())));
-                    asking
-                        .entry((approval.session.clone(), approval.asked.call))
-                        .or_insert_with(|| (approval.clone(), ask()));
+                    asking.entry(approval.asked.call).or_insert_with(|| (approval.clone(), ask()));
                 }
             }
             let Ok(Some(notification)) = subscription.next().await else { return };
@@ -90,7 +83,7 @@ impl Caller {
                 if event.kind == ApprovalAnswered::KIND
                     && let Ok(Some(Payload::ApprovalAnswered(answered))) = event.payload()
                 {
-                    asking.remove(&(live.session.id().clone(), answered.call));
+                    asking.remove(&answered.call);
                 }
                 due = due.or((approvals && CHANGES.contains(&event.kind.as_str())).then_some(seen));
             }

@@ -62,7 +62,7 @@ impl Caller {
         }
         self.server.admit_work()?;
         let answer = ApprovalAnswered { call, allow, reason, lasting, ..Default::default() };
-        self.server.any(&session).await?.answer(answer).await.map_err(session_error)
+        self.server.live(&session).await?.session.answer(answer).await.map_err(session_error)
     }
 
     pub async fn judge(&self, JudgeParams { session, turn, accepted }: JudgeParams) -> Result<(), RpcError> {

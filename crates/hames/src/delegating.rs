@@ -153,6 +153,7 @@ impl Assembly {
             roles: roles.clone(),
             worktree: place,
             reading,
+            // The root is told of its questions, denials and end.
             handovers: Vec::new(),
             ..self.clone()
         };

@@ -1811,6 +1811,8 @@ export type CallMade = {
   caller: Actor;
   /** The running call that makes it, such as a script's. */
   within?: number | null;
+  /** It only stands for a call of this agent's, while a person is asked about that. */
+  agent?: SessionId | null;
 };
 
 /** Who caused an event. */

@@ -127,6 +127,7 @@ impl Facts {
                     }
                 }
             }
+            Payload::ApprovalAnswered(_) if self.role().is_some() => {}
             Payload::ApprovalAnswered(ApprovalAnswered { allow: false, .. })
             | Payload::FilesRestored(FilesRestored { redo: false, .. }) => self.note(event, What::Takeover),
             Payload::ToolFinished(finished) => self.note(event, What::Call { fee: finished.fee }),

@@ -44,15 +44,7 @@ pub fn show_next(app: &mut App) {
     let Some((id, approval)) = app.approvals.front().filter(|_| is_free).cloned() else { return };
     let (dialog, guarded_until) = (dialog(id, &approval), app.now + GUARD_MS);
     app.prompt = Some(Prompt { approval: approval.clone(), dialog, guarded_until, is_claimed: false });
-    if app.id().as_ref() == Some(&approval.session) {
-        app.transcript.calls.entry(approval.asked.call).and_modify(|call| call.was_shown = true);
-    } else {
-        let agent = app
-            .status()
-            .and_then(|status| status.agents.iter().find(|agent| agent.session == approval.session));
-        let asker = agent.map_or("An agent".into(), |agent| format!("The agent {}", agent.name));
-        app.note(Level::Info, format!("{asker} asks:"));
-    }
+    app.transcript.calls.entry(approval.asked.call).and_modify(|call| call.was_shown = true);
     let is_local = app.status().is_some_and(|status| status.isolation != "remote");
     let file = approval.asked.effects.writes.iter().take(usize::from(is_local)).cloned().collect();
     app.effects.push(Effect::Read(

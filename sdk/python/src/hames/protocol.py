@@ -1859,6 +1859,8 @@ class CallMade(TypedDict):
     """On whose word it is made."""
     within: NotRequired[int | None]
     """The running call that makes it, such as a script's."""
+    agent: NotRequired[SessionId | None]
+    """It only stands for a call of this agent's, while a person is asked about that."""
 
 
 class ApprovalRequested(TypedDict):

@@ -278,7 +278,8 @@ fn an_agents_question_reaches_the_person_and_a_lasting_answer_holds_for_the_tree
     for command in ["touch one", "test -e one"] {
         let approval = link.asked("approval/request");
         assert!(
-            approval["params"]["session"] != session && approval["params"]["arguments"]["command"] == command,
+            approval["params"]["reason"].as_str().unwrap().starts_with("the agent general-1 asks")
+                && approval["params"]["arguments"]["command"] == command,
             "{approval}"
         );
         assert_eq!(link.call("session/status", json!({"session": session}))["activity"], "waiting");
@@ -286,6 +287,52 @@ fn an_agents_question_reaches_the_person_and_a_lasting_answer_holds_for_the_tree
     }
     link.event("turn.ended");
     assert!(all_events(&world, "tool.finished").iter().all(|result| result["status"] == "ok"));
+}
+
+#[test]
+fn a_background_agents_question_outlasts_its_parents_steps_and_a_killed_server() {
+    let world = World::new();
+    let top = [
+        agent(json!({"prompt": "#child", "background": true})),
+        Answer::call("glob", json!({"pattern": "a"})),
+        Answer::text("waiting"),
+    ];
+    scripts(
+        &world,
+        &[("top", &top), ("child", &[Answer::shell("echo once >> ledger"), Answer::shell("touch refused")])],
+    );
+    let setup = json!({"config": {"mode": "ask"}});
+    let session = {
+        let mut served = Served::start(&world, &[]);
+        let mut link = served.connect(Socket);
+        let session = link.open(setup.clone());
+        link.start(&session, "#top");
+        link.asked("approval/request");
+        until("the parent's rest", || requests_of(&world, "top").len() == 3);
+        assert_eq!(
+            link.call("session/status", json!({"session": session}))["approvals"].as_array().unwrap().len(),
+            1
+        );
+        session
+    };
+    let mut served = Served::start(&world, &[]);
+    let mut link = served.connect(Socket);
+    let seq = link.call("session/resume", json!({"session": session, "setup": setup}))["seq"].clone();
+    link.call("session/subscribe", json!({"session": session, "after": seq, "approvals": true}));
+    link.call("turn/start", json!({"session": session}));
+    for allow in [true, false] {
+        let call = link.asked("approval/request")["params"]["call"].clone();
+        link.call(
+            "approval/answer",
+            json!({"session": session, "call": call, "answer": {"allow": allow, "reason": "not today"}}),
+        );
+    }
+    link.event("turn.ended");
+    assert_has(
+        &requests_of(&world, "top").pop().unwrap().texts("user").concat(),
+        &["child ends. Denied by the user. not today"],
+    );
+    assert_eq!((world.read("ledger").as_str(), world.exists("refused")), ("once\n", false));
 }
 
 #[test]
