@@ -115,7 +115,8 @@ def python() -> str:
             case {"const": value}:
                 return f"Literal[{json.dumps(value)}]"
             case {"type": "array"}:
-                return f"list[{spell(schema.get('items') or schema['prefixItems'][0], name)}]"
+                items = schema.get("prefixItems") or [schema["items"]]
+                return f"list[{' | '.join(dict.fromkeys(spell(item, name) for item in items))}]"
             case {"type": "object", "additionalProperties": values}:
                 return f"dict[str, {spell({} if values is True else values, name)}]"
             case {"type": kind}:
@@ -162,7 +163,7 @@ def typescript() -> str:
                 return name_of(reference)
             case {"const": value}:
                 return json.dumps(value)
-            case {"prefixItems": items}:
+            case {"type": "array", "prefixItems": items}:
                 return f"[{', '.join(spell(item, name) for item in items)}]"
             case {"type": "array"}:
                 return f"Array<{spell(schema['items'], name)}>"

@@ -374,7 +374,7 @@ export type AgentUpdated = {
   /** What it is doing, or what became of its work. */
   detail?: string;
   /** Once it is done: the key of the message that it has answered, and the turn that did. */
-  answered?: [string, number] | [string, number];
+  answered?: [string, number] | null;
   /** Its own requests so far. */
   steps: number;
   /** Its own tokens so far. */

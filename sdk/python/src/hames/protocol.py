@@ -363,7 +363,7 @@ class AgentUpdated(TypedDict):
     """Its state."""
     detail: NotRequired[str]
     """What it is doing, or what became of its work."""
-    answered: NotRequired[list[str] | None]
+    answered: NotRequired[list[str | int] | None]
     """Once it is done: the key of the message that it has answered, and the turn that did."""
     steps: int
     """Its own requests so far."""
