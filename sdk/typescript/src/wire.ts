@@ -35,7 +35,12 @@ export function overWebSocket(socket: WebSocket, receiver: Receiver): Promise<Wi
     };
     socket.onopen = () => resolve({ send: (message) => socket.send(message), close });
     socket.onmessage = (event) => receiver.message(String(event.data));
-    socket.onclose = (event) => receiver.end(event.reason || `the WebSocket closed with code ${event.code}`);
+    socket.onclose = (event) => {
+      const why = event.reason || `the WebSocket closed with code ${event.code}`;
+      // One that closes unopened, and without an error, must not keep the client from dialling again.
+      reject(new Unreachable(`cannot connect to ${socket.url}: ${why}`));
+      receiver.end(why);
+    };
     socket.onerror = (event) => {
       // A browser tells a page nothing of why.
       const why =
