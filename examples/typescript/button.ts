@@ -2,10 +2,11 @@
 // Run `hames serve --http 127.0.0.1:PORT`, give this its address and HAMES_TOKEN, and open what it prints.
 
 import { readFile } from "node:fs/promises";
-import { createServer } from "node:http";
+import { createServer, type IncomingMessage } from "node:http";
 import type { AddressInfo } from "node:net";
 
-import { connect, tool } from "hames";
+import { connect, tool, type Session } from "hames";
+import type { Ticket } from "hames/button";
 import { z } from "zod";
 
 const refund = tool({
@@ -19,40 +20,43 @@ const address = process.argv[2] ?? "http://127.0.0.1:7400";
 const hames = await connect(address, { host: "shop" });
 await hames.register(refund);
 
-const page = `<!doctype html><meta charset="utf-8"><title>Order 17</title>
-<button>Refund order 17</button><pre></pre>
-<script type="module">
-  import { connect } from "/sdk/browser.js";
-  const out = document.querySelector("pre");
-  document.querySelector("button").onclick = async () => {
-    const { address, session, token } = await (await fetch("/refund", { method: "POST" })).json();
-    const hames = await connect(address, { token });
-    const approve = ({ tool, arguments: given }) => confirm(\`Run \${tool} \${JSON.stringify(given)}?\`);
-    const turn = await hames.session(session, { approve }).follow();
-    for await (const update of turn) if (update.kind === "text") out.textContent += update.text;
-    out.textContent = (await turn.result()).answer;
-    out.className = "done";
-    await hames.close();
-  };
-</script>`;
+const page = `<!doctype html><html lang="en"><meta charset="utf-8"><title>Order 17</title>
+<script type="module" src="/hames/button.js"></script>
+<hames-button src="/refund">Refund order 17</hames-button>`;
 
-async function respond(route: string, from?: string): Promise<[type: string, body: string]> {
+async function ticket(session: Session): Promise<Ticket> {
+  const { token } = await session.token(["watch", "approve", "interrupt"], { origins: [origin] });
+  return { address, session: session.id, token };
+}
+
+async function respond({ method, url = "/", headers }: IncomingMessage): Promise<[number, string, string]> {
+  const isOwn = `http://${headers.host}` === origin && (method === "GET" || headers.origin === origin);
+  if (!isOwn) return [403, "text/plain", `Open ${origin}, and click there.`];
   // Your product checks its user's login here.
-  if (route === "POST /refund" && from === origin) {
-    const session = await hames.create({ tools: [refund], labels: { customer: "ada" }, approve: "wait" });
+  const labels = { customer: "ada" };
+  const { pathname, searchParams } = new URL(url, origin);
+  const options = { tools: [refund], approve: "wait" } as const;
+  if (method === "POST" && pathname === "/refund") {
+    const session = await hames.create({ ...options, labels });
     await session.start("Please refund order 17.");
-    const { token } = await session.token(["watch", "approve"], { origins: [origin] });
-    return ["application/json", JSON.stringify({ address, session: session.id, token })];
+    return [200, "application/json", JSON.stringify(await ticket(session))];
+  }
+  if (pathname === "/refund") {
+    // The button asks this when its connection has dropped, as its token may have expired.
+    const own = (await hames.sessions(labels)).find(({ session }) => session === searchParams.get("session"));
+    if (!own) return [404, "text/plain", "There is no such refund."];
+    return [200, "application/json", JSON.stringify(await ticket(await hames.resume(own.session, options)))];
   }
   // In place of a bundler.
-  const file = /^GET \/sdk\/(\w+\.js)$/.exec(route)?.[1];
-  if (file) return ["text/javascript", await readFile(new URL(file, import.meta.resolve("hames/browser")), "utf8")];
-  return ["text/html", page];
+  const file = /^\/hames\/([\w-]+\.js)$/.exec(pathname)?.[1];
+  if (file) return [200, "text/javascript", await readFile(new URL(file, import.meta.resolve("hames/button")), "utf8")];
+  return [200, "text/html", page];
 }
 
 const server = createServer((request, response) => {
-  respond(`${request.method} ${request.url}`, request.headers.origin).then(
-    ([type, body]) => response.writeHead(200, { "content-type": type }).end(body),
+  respond(request).then(
+    ([status, type, body]) =>
+      response.writeHead(status, { "content-type": type, "cache-control": "no-store" }).end(body),
     (error) => response.writeHead(500, { "content-type": "text/plain" }).end(String(error)),
   );
 });

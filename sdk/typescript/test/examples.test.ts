@@ -2,7 +2,10 @@
 
 import assert from "node:assert/strict";
 import { execFile, execSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { readdirSync } from "node:fs";
+import { createServer } from "node:http";
+import type { AddressInfo } from "node:net";
 import { test } from "node:test";
 import { promisify } from "node:util";
 
@@ -39,6 +42,9 @@ test("button.js, without a browser", async () => {
   ).json();
   const turn = await (await closing(connect(address, { token }))).session(session, { approve: () => true }).follow();
   assert.equal((await turn.result()).answer, "refunded order 17 to ada");
+  assert.equal((await (await fetch(`${origin}/refund?session=${session}`)).json()).session, session);
+  assert.equal((await fetch(`${origin}/refund?session=another`)).status, 404);
+  assert.equal((await fetch(`${origin}/refund`, { method: "POST" })).status, 403);
 });
 
 test("button.js, in Chromium", { skip: !executablePath && "Chromium is not installed" }, async () => {
@@ -46,15 +52,26 @@ test("button.js, in Chromium", { skip: !executablePath && "Chromium is not insta
   const page = await (await closing(chromium.launch({ executablePath }))).newPage();
   const said: string[] = [];
   page.on("pageerror", (error) => said.push(error.message));
-  page.on("dialog", (dialog) => (said.push(dialog.message()), dialog.accept()));
   await page.goto(origin);
-  await page.click("button");
-  const answer = await page.textContent("pre.done").catch(String);
-  assert.deepEqual([answer, said], ["refunded order 17 to ada", ['Run refund {"order":17}?']]);
+  await page.getByRole("button", { name: "Refund order 17" }).click();
+  assert.equal(await page.locator("[part=approval] dl").innerText(), "Order\n17");
+  await page.getByRole("button", { name: "Allow" }).click();
+  const answer = await page.textContent("[state=done] [part=detail]").catch(String);
+  assert.deepEqual([answer, said], ["refunded order 17 to ada", []]);
 
   // The same token, from a page of another origin.
   const minted = await (await fetch(`${origin}/refund`, { method: "POST", headers: { origin } })).text();
-  await page.goto(origin.replace("127.0.0.1", "localhost"));
-  const attempt = `import("/sdk/browser.js").then((sdk) => sdk.connect((${minted}).address, ${minted})).catch(String)`;
+  const elsewhere = createServer(async ({ url }, response) => {
+    const relayed = await fetch(`${origin}${url}`);
+    response.writeHead(200, { "content-type": relayed.headers.get("content-type")! }).end(await relayed.text());
+  }).listen(0, "127.0.0.1");
+  atEnd(() => elsewhere.close().closeAllConnections());
+  await once(elsewhere, "listening");
+  await page.goto(`http://127.0.0.1:${(elsewhere.address() as AddressInfo).port}`);
+  const attempt = `import("/hames/browser.js").then((sdk) => sdk.connect((${minted}).address, ${minted})).catch(String)`;
   assert.match(await page.evaluate(attempt), /^Unreachable: .*origin/);
+});
+
+test("hames/button can be imported where there is no page", async () => {
+  assert.deepEqual(Object.keys(await import("hames/button")), ["HamesButton"]);
 });
