@@ -16,6 +16,7 @@ export const ROOT = resolve(import.meta.dirname, "../..");
 const TARGET = process.env.CARGO_TARGET_DIR ?? `${ROOT}/target`;
 // What scripts/test-sdks has installed. Without it, the board installs its own.
 const TOOLS = `${TARGET}/sdk-tools/bin`;
+const PYTHON = existsSync(`${TOOLS}/flask`) ? `${TOOLS}/python` : undefined;
 const OPEN = "import json, sqlite3, sys; db = sqlite3.connect(sys.argv[1], timeout=60)";
 
 export class Board {
@@ -40,7 +41,7 @@ export class Board {
       ...Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("HAMES_"))),
       HAMES_BIN: resolve(process.env.HAMES_BIN ?? `${TARGET}/debug/hames`),
       HAMES_HOME: this.#home,
-      ...(existsSync(`${TOOLS}/flask`) && { PYTHON: `${TOOLS}/python` }),
+      PYTHON,
     };
     const command = `${ROOT}/examples/shipments/start`;
     const child = spawn(command, [...ports, "--database", this.#database, ...flags], { env, cwd: this.#home });
@@ -63,13 +64,13 @@ export class Board {
 
   rows(query: string): unknown[][] {
     const program = `${OPEN}; print(json.dumps(db.execute(sys.argv[2]).fetchall()))`;
-    return JSON.parse(execFileSync("python3", ["-c", program, this.#database, query], { encoding: "utf8" }));
+    return JSON.parse(execFileSync(PYTHON ?? "python3", ["-Sc", program, this.#database, query], { encoding: "utf8" }));
   }
 
   /** Takes SQLite's write lock, so that a booking stops just short of its write until that is released. */
   async lock(): Promise<() => Promise<void>> {
     const program = `${OPEN}; db.execute("BEGIN IMMEDIATE"); print(flush=True); sys.stdin.read()`;
-    const holder = spawn("python3", ["-c", program, this.#database]);
+    const holder = spawn(PYTHON ?? "python3", ["-Sc", program, this.#database]);
     this.#children.push(holder);
     await once(holder.stdout, "data");
     return async () => void (await once((holder.stdin.end(), holder), "exit"));
@@ -103,7 +104,7 @@ export const test = base.extend<{ board: Board }>({
 const DESKTOP = { width: 1200, height: 860 };
 const PHONE = { width: 375, height: 760 };
 
-/** Runs axe, light at a desk and dark on a phone. With BOARD_PICTURES, it saves all four views in that folder. */
+/** Runs axe in light at a desk, and for contrast in dark on a phone. BOARD_PICTURES is a folder for all four views. */
 export async function inspect(page: Page, state: string): Promise<void> {
   const pictures = process.env.BOARD_PICTURES;
   const views = [
@@ -122,6 +123,7 @@ export async function inspect(page: Page, state: string): Promise<void> {
     const axeSource = (await page.evaluate(() => "axe" in window)) ? ";" : undefined;
     const axe = new AxeBuilder({ page, axeSource }).setLegacyMode().options({ resultTypes: ["violations"] });
     if (state !== "idle") axe.exclude("article:not(:has([state]))");
+    if (colorScheme === "dark") axe.withRules("color-contrast");
     const { violations } = await axe.analyze();
     const serious = violations.filter(({ impact }) => impact === "serious" || impact === "critical");
     const found = serious.flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`));

@@ -12,6 +12,8 @@ const THE_BOOKING = [["SH-2041", "SV-11", "BK-70001"]];
 const MARKUP = '<img src="/logo.svg" onerror="alert(1)"><b>bold</b>';
 
 test.describe.configure({ mode: "parallel" });
+// Without a GPU, a spinner keeps a core busy.
+test.use({ contextOptions: { reducedMotion: "reduce" } });
 
 const rowOf = (page: Page, id = "SH-2041") => page.getByRole("article", { name: id });
 const button = (within: Locator, name: string | RegExp) => within.getByRole("button", { name });
@@ -59,7 +61,10 @@ test("a late shipment is compared, and rebooked after approval, by keyboard alon
   await expect(row.getByRole("status").nth(1)).toHaveText("Needs your approval: Book service");
   await expect(button(row, "Rebook with Paper Kite Air")).toBeDisabled();
   await inspect(page, "approval");
-  if (process.env.HAMES_UPDATE) await page.screenshot({ path: `${ROOT}/docs/board.png`, caret: "initial" });
+  if (process.env.HAMES_UPDATE) {
+    const clip = { x: 0, y: 0, width: 1200, height: 974 };
+    await page.screenshot({ path: `${ROOT}/docs/board.png`, fullPage: true, clip, caret: "initial" });
+  }
   expect(board.rows(BOOKINGS)).toEqual([]);
 
   await page.keyboard.press("Tab");
@@ -78,6 +83,7 @@ test("a denial, a cancellation, another price and a mere claim all book nothing"
   await button(row, "Deny").click();
   await expect(row.locator(".unbooked").first()).toBeVisible();
   await expect(steps(row)).toHaveText(["Book service denied"]);
+  await expect(part(row, "status")).toHaveText("Denied");
   await inspect(page, "denied");
 
   await again();
@@ -216,7 +222,7 @@ test("one task outlives a double click, a reload and a lost connection, and show
 
   await cut();
   await expect(part(row, "status")).toHaveText("Reconnecting…");
-  await page.clock.fastForward("01:00");
+  await page.clock.fastForward("06:00");
   await expect(part(row, "status")).toHaveText(/^Connection lost/);
   await inspect(page, "lost");
   isCut = false;

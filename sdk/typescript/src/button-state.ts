@@ -61,12 +61,12 @@ export function advance(state: TaskState, update: Event | Delta): TaskState {
   }
 }
 
-export function endOf(session: string, { isStructured }: TaskState, { outcome, answer = "" }: TurnEnded): TaskEnd {
-  if (outcome !== "done") return { session, outcome };
+export function outputOf({ isStructured, ended }: TaskState): unknown {
+  const answer = ended?.answer ?? "";
   try {
-    return { session, outcome, output: isStructured ? (JSON.parse(answer) as unknown) : answer };
+    return isStructured ? JSON.parse(answer) : answer;
   } catch {
     // A replaced driver need not hold the model to the schema.
-    return { session, outcome, output: answer };
+    return answer;
   }
 }

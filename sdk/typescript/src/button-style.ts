@@ -75,5 +75,6 @@ dt { color: var(--_muted); }
 dd, [part="detail"] { white-space: pre-wrap; }
 [part="approval"] button { margin: 0.7em 0.5em 0 0; }
 [part="detail"], [part="reconnect"] { margin-top: 0.6em; }
+:host([state="failed"]) [part="detail"], :host([state="lost"]) [part="detail"] { font-size: 0.93em; color: var(--_muted); }
 .spoken { position: absolute; width: 1px; height: 1px; overflow: hidden; clip-path: inset(50%); white-space: nowrap; }
 `;

@@ -7,6 +7,8 @@ import { ApprovalPending, Invalid, NotFound } from "./errors.js";
 import type { Approval } from "./protocol.js";
 import { messageOf } from "./support.js";
 
+const RECONNECT_SECONDS = 300;
+
 export interface Asking {
   approval: Approval;
   answer(allow: boolean): void;
@@ -29,7 +31,12 @@ export class Task {
     public session: string | undefined,
     changed: () => void,
   ) {
-    this.#changed = () => this.#left.signal.aborted || changed();
+    this.#changed = () => {
+      if (this.#left.signal.aborted) return;
+      // So that its end is announced once.
+      if (this.isOver) this.leave();
+      changed();
+    };
   }
 
   get isOver(): boolean {
@@ -43,9 +50,7 @@ export class Task {
       this.failure = messageOf(error instanceof ApprovalPending ? (error.cause ?? error) : error);
       if (error instanceof Invalid || (error instanceof NotFound && this.link === "opening")) this.session = undefined;
     }
-    this.asking = [];
     this.#changed();
-    this.leave();
   }
 
   async cancel(): Promise<void> {
@@ -79,15 +84,15 @@ export class Task {
       this.link = connected ? "live" : "dropped";
       this.#changed();
     };
-    const hames = await connect(address, { token, onConnection });
+    const hames = await connect(address, { token, onConnection, reconnect: RECONNECT_SECONDS });
     if (this.#left.signal.aborted) return hames.close();
     this.#left.signal.addEventListener("abort", () => void hames.close());
     this.#remote = hames.session(session, { approve: (approval, signal) => this.#ask(approval, signal) });
     onConnection(true);
     for await (const update of await this.#remote.follow()) {
       this.state = advance(this.state, update);
-      if (this.state.ended) return;
       this.#changed();
+      if (this.state.ended) return;
     }
   }
 

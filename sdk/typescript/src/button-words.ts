@@ -1,6 +1,6 @@
 // All that a button says, for people who know nothing of agents.
 
-import type { Step } from "./button-state.js";
+import { outputOf, type Step } from "./button-state.js";
 import type { Task } from "./button-task.js";
 import type { Approval, Outcome } from "./protocol.js";
 
@@ -38,8 +38,9 @@ export function inWords(name: string): string {
   return sentence(spaced.replace(/[_-]+/g, " ").trim());
 }
 
+/** An address or a path at its start stays as it is. */
 function sentence(text: string): string {
-  return text.charAt(0).toUpperCase() + text.slice(1);
+  return text.replace(/^\p{Ll}(?!\S*\/)/u, (first) => first.toUpperCase());
 }
 
 /** Marks that hide or reorder text are spelled out, so that what is approved is what runs. */
@@ -58,7 +59,14 @@ export function summarise(task: Task): Summary {
   if (ended) {
     const [phase, headline] = ENDINGS[ended.outcome] ?? ENDINGS.failed;
     if (phase === "cancelled") return { phase, headline, detail: "" };
-    if (phase === "done") return { phase, headline, detail: ended.answer ?? "" };
+    if (phase === "done") {
+      const output = outputOf(task.state);
+      const detail = typeof output === "string" ? output : JSON.stringify(output, null, 2);
+      // A turn is done even if its action was denied, but a tick would say that the action was.
+      return steps.at(-1)?.status === "denied"
+        ? { phase: "cancelled", headline: "Denied", detail }
+        : { phase, headline, detail };
+    }
     // After the semicolon of a limit come flags, which only the application's makers could use.
     const why = ended.outcome === "limit" ? ended.error?.replace(/;.*/s, ".") : ended.error;
     return { phase, headline, detail: sentence(why ?? "") };

@@ -1,6 +1,6 @@
 // The entry point `hames/button`. Importing it defines <hames-button>, which runs one of the host's tasks in its page.
 
-import { endOf, type TaskEnd } from "./button-state.js";
+import { outputOf, type TaskEnd } from "./button-state.js";
 import { Task } from "./button-task.js";
 import { ticketsAt, type Ticket, type TicketSource } from "./button-ticket.js";
 import { View } from "./button-view.js";
@@ -68,7 +68,7 @@ export class HamesButton extends Base {
 
   /** The session of a task that may still be running, though it is no longer followed. */
   get #lost(): string | undefined {
-    return this.#task?.failure === undefined ? undefined : this.#task.session;
+    return this.#task?.failure === undefined ? undefined : (this.getAttribute("session") ?? undefined);
   }
 
   #showAvailability(): void {
@@ -84,7 +84,7 @@ export class HamesButton extends Base {
     this.#task?.leave();
     const task: Task = (this.#task = new Task(session, () => this.#show(task)));
     this.#show(task);
-    void task.follow(this.ticket?.bind(this) ?? ticketsAt(this.getAttribute("src")));
+    void task.follow(this.ticket ?? ticketsAt(this.getAttribute("src")));
   }
 
   #show(task: Task): void {
@@ -97,7 +97,8 @@ export class HamesButton extends Base {
     this.#showAvailability();
     let isPanelWanted = true;
     if (session && state.ended) {
-      const detail = endOf(session, state, state.ended);
+      const { outcome } = state.ended;
+      const detail: TaskEnd = { session, outcome, ...(outcome === "done" && { output: outputOf(state) }) };
       const reach = { bubbles: true, composed: true, cancelable: true };
       isPanelWanted = this.dispatchEvent(new CustomEvent("hames-end", { detail, ...reach }));
     }
