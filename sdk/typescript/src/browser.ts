@@ -12,14 +12,17 @@ export interface ConnectOptions {
   reconnect?: number;
   /** Names your product, so that two which share a server never get each other's tool calls. */
   host?: string;
+  /** Told when the connection is made, when it is lost, and when it is back. */
+  onConnection?: (connected: boolean) => void;
 }
 
 /** Connects to the server at this URL. */
-export async function connect(address: string, { token, reconnect = 30, host = "" }: ConnectOptions): Promise<Hames> {
+export async function connect(address: string, options: ConnectOptions): Promise<Hames> {
+  const { token, reconnect = 30, host = "", onConnection } = options;
   const url = socketUrl(address);
   const dial = async (receiver: Receiver) => {
     const bearer = `bearer.${typeof token === "string" ? token : await token()}`;
     return overWebSocket(new WebSocket(url, ["hames", bearer]), receiver);
   };
-  return Hames.open(dial, host, reconnect);
+  return Hames.open(dial, host, reconnect, onConnection);
 }

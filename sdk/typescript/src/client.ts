@@ -20,8 +20,8 @@ export class Hames {
   }
 
   /** @internal */
-  static async open(dial: Dial, host: string, patience: number): Promise<Hames> {
-    const connection = new Connection(dial, host, patience);
+  static async open(dial: Dial, host: string, patience: number, tell?: (connected: boolean) => void): Promise<Hames> {
+    const connection = new Connection(dial, host, patience, tell);
     await connection.peer();
     return new Hames(connection);
   }

@@ -24,6 +24,7 @@ export class Connection {
     readonly dial: Dial,
     readonly host: string,
     readonly patience: number,
+    readonly tell?: (connected: boolean) => void,
   ) {}
 
   /** The live peer. While there is none, it waits for as long as the client is patient. */
@@ -65,7 +66,10 @@ export class Connection {
         pause = 0;
         if (this.#final) await peer.close();
         this.#changed.wake();
+        // Apart from this loop, which a callback that throws would otherwise end.
+        queueMicrotask(() => this.tell?.(true));
         if (!peer.lost) await peer.ended.next;
+        queueMicrotask(() => this.tell?.(false));
         if (!this.patience) this.#giveUp(`${peer.lost}; make a new client, and resume its sessions`);
       } catch (error) {
         if (this.#final) break;
