@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use hames_kernel::parts::{Checkpoints, Parts, Signer};
+use async_trait::async_trait;
+use hames_kernel::parts::{Checkpoints, Parts, Request, Signer, Store};
 use hames_kernel::{Lineup, State};
-use hames_protocol::methods::{
-    Configuration, Mode, ModelListing, PartRow, ProviderListing, Setup, Untrusted,
-};
-use hames_protocol::{Hash, SessionId, Values};
+use hames_protocol::methods::*;
+use hames_protocol::{Hash, ModelProfile, RpcError, SessionId, Values};
 
 /// An open session's setup, which `session/configure` adds to.
 pub type SharedSetup = Arc<parking_lot::Mutex<Setup>>;
 
 /// Resolves a client's configuration. An error says what to change.
+#[async_trait]
 pub trait Composer: Send + Sync {
     /// A session's parts. `logged` is the state of a resumed one. A later change of parts goes by `setup` as it is then.
     fn compose(&self, setup: &SharedSetup, logged: Option<&State>) -> Result<Composed, String>;
@@ -28,6 +28,23 @@ pub trait Composer: Send + Sync {
 
     /// Deletes what parts keep of a session besides its log, which is gone.
     fn forget(&self, session: &SessionId);
+
+    /// A request's body, as it is sent to that model.
+    fn encode(&self, model: &ModelProfile, request: &Request) -> Result<String, String>;
+
+    /// Checks a session's log against this installation's keys, and lists its calls.
+    async fn audit(
+        &self,
+        setup: &Setup,
+        store: Arc<dyn Store>,
+        session: SessionId,
+    ) -> Result<AuditReport, RpcError>;
+
+    /// The notes that a session would get, and their history.
+    async fn notes(&self, setup: &Setup) -> Result<MemoryListing, RpcError>;
+
+    /// Changes those.
+    async fn change_notes(&self, setup: &Setup, change: MemoryChange) -> Result<(), RpcError>;
 
     /// The git branch of a project.
     fn branch(&self, project: &Path) -> Option<String>;

@@ -8,6 +8,7 @@ mod cost;
 mod errors;
 mod host;
 mod peer;
+mod record;
 mod server;
 mod sessions;
 mod subscription;

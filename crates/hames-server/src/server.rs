@@ -62,6 +62,32 @@ impl Peers {
     }
 }
 
+/// A client's setup over the server's own.
+pub(crate) fn complete(own: &Setup, mut setup: Setup) -> Setup {
+    setup.folder = own.folder.join(&setup.folder);
+    if setup.env.is_empty() {
+        setup.env = own.env.clone();
+    }
+    let mut settings = own.settings.clone();
+    let setting = |(key, value)| Setting { key, value, source: SETUP_SOURCE.into() };
+    settings.extend(std::mem::take(&mut setup.config).into_iter().map(setting));
+    if let Some(key) = setup.api_key.take() {
+        setup.env.insert(KEY_VARIABLE.into(), key);
+        settings.push(setting((KEY_SETTING.into(), KEY_VARIABLE.into())));
+    }
+    setup.settings.splice(..0, settings);
+    setup.config_files.splice(..0, own.config_files.clone());
+    setup.policy_files.extend(own.policy_files.clone());
+    setup.guarded_files.extend(own.guarded_files.clone());
+    setup.mcp_servers = own.mcp_servers.clone().into_iter().chain(setup.mcp_servers).collect();
+    (setup.trust_project, setup.bare) = (setup.trust_project || own.trust_project, setup.bare || own.bare);
+    setup.profile = setup.profile.or(own.profile.clone());
+    if setup.entry.is_empty() {
+        setup.entry = own.entry.clone();
+    }
+    setup
+}
+
 impl Server {
     /// A server with no session open.
     pub fn new(store: Arc<dyn Store>, composer: Box<dyn Composer>, options: ServerOptions) -> Arc<Self> {
@@ -69,32 +95,8 @@ impl Server {
         Arc::new(Self { store, composer, options, slots, peers, stopping, stopped })
     }
 
-    /// A client's setup over the server's own.
-    pub(crate) fn complete(&self, mut setup: Setup) -> Setup {
-        let own = &self.options.defaults;
-        setup.folder = own.folder.join(&setup.folder);
-        if setup.env.is_empty() {
-            setup.env = own.env.clone();
-        }
-        let mut settings = own.settings.clone();
-        let setting = |(key, value)| Setting { key, value, source: SETUP_SOURCE.into() };
-        settings.extend(std::mem::take(&mut setup.config).into_iter().map(setting));
-        if let Some(key) = setup.api_key.take() {
-            setup.env.insert(KEY_VARIABLE.into(), key);
-            settings.push(setting((KEY_SETTING.into(), KEY_VARIABLE.into())));
-        }
-        setup.settings.splice(..0, settings);
-        setup.config_files.splice(..0, own.config_files.clone());
-        setup.policy_files.extend(own.policy_files.clone());
-        setup.guarded_files.extend(own.guarded_files.clone());
-        setup.mcp_servers = own.mcp_servers.clone().into_iter().chain(setup.mcp_servers).collect();
-        (setup.trust_project, setup.bare) =
-            (setup.trust_project || own.trust_project, setup.bare || own.bare);
-        setup.profile = setup.profile.or(own.profile.clone());
-        if setup.entry.is_empty() {
-            setup.entry = own.entry.clone();
-        }
-        setup
+    pub(crate) fn complete(&self, setup: Setup) -> Setup {
+        complete(&self.options.defaults, setup)
     }
 
     pub(crate) fn initialize(&self, versions: &[u32]) -> Result<InitializeResponse, RpcError> {

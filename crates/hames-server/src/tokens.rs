@@ -20,7 +20,7 @@ const MAX_ORIGINS: usize = 16;
 pub struct Grant {
     session: SessionId,
     actions: Vec<Action>,
-    pub origins: Vec<String>,
+    pub(crate) origins: Vec<String>,
     expires: u64,
 }
 
@@ -81,7 +81,7 @@ pub fn verify(secret: &str, token: &str) -> Option<Option<Grant>> {
 }
 
 impl Grant {
-    pub fn time_left(&self) -> std::time::Duration {
+    pub(crate) fn time_left(&self) -> std::time::Duration {
         std::time::Duration::from_millis(self.expires.saturating_sub(now_ms()))
     }
 
@@ -103,7 +103,11 @@ impl Grant {
                 has(Action::Watch) && (!about.approvals || has(Action::Approve))
             }
             (
-                UnsubscribeParams::NAME | EventsParams::NAME | StatusParams::NAME | WaitParams::NAME,
+                UnsubscribeParams::NAME
+                | EventsParams::NAME
+                | BlobParams::NAME
+                | StatusParams::NAME
+                | WaitParams::NAME,
                 Some(_),
             ) => has(Action::Watch),
             (InterruptParams::NAME, Some(_)) => has(Action::Interrupt),

@@ -1,5 +1,9 @@
 //! Checks a log's chain, signatures and certificates against pinned keys, one event at a time.
 
+use std::fs::File;
+use std::path::Path;
+
+use hames_kernel::parts::Store;
 use hames_kernel::rules::allows;
 use hames_protocol::{
     Certificate, Event, Head, Kind, LogSigned, Payload, Rule, SessionId, TurnEnded, TurnJudged,
@@ -50,6 +54,26 @@ pub(crate) fn check_chain(
         .all(|pair| is_within(&pair[1].grant, &pair[0].grant))
         .then(|| last.agent.clone())
         .ok_or("an agent's grant is wider than its parent's".into())
+}
+
+/// Hands `each` a stored session's events. They are its file's own lines where `data_folder` has one, as a reader of
+/// pages skips what is out of order.
+pub async fn each_event(
+    data_folder: &Path,
+    store: &dyn Store,
+    session: &SessionId,
+    mut each: impl FnMut(&Event) -> Result<(), String>,
+) -> Result<(), String> {
+    if let Ok(log) = File::open(data_folder.join("sessions").join(session.as_str()).join("log.jsonl")) {
+        return crate::bundle::read(log, each).map_err(|error| format!("session {session}: {error}"));
+    }
+    let mut after = 0;
+    loop {
+        let page = store.read(session, after).await.map_err(|error| error.to_string())?;
+        let Some(last) = page.iter().map(|event| event.seq).max() else { return Ok(()) };
+        page.iter().try_for_each(&mut each)?;
+        after = last;
+    }
 }
 
 /// A check in progress.

@@ -1,4 +1,3 @@
-//! Where sessions are kept: one JSONL log each, their blobs, and a disposable index.
 
 mod accounts;
 pub mod audit;
@@ -12,6 +11,7 @@ mod memory;
 mod reader;
 pub mod scan;
 mod summary;
+pub mod trail;
 mod writer;
 
 pub use jsonl::JsonlStore;

@@ -10,6 +10,7 @@
 
 mod agent;
 mod assembly;
+mod audit;
 mod builtins;
 mod cell;
 mod compose;
@@ -22,6 +23,7 @@ mod handover;
 mod inspect;
 mod kept;
 mod listing;
+mod notes;
 #[doc(hidden)]
 pub mod packages;
 mod plugged;

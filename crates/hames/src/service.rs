@@ -5,17 +5,19 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use hames_env::checkpoints::Recorder;
 use hames_kernel::State;
-use hames_kernel::parts::{Checkpoints, Signer};
+use hames_kernel::parts::{Checkpoints, Request, Signer, Store};
 use hames_policy::{KEPT_MODE, ModeSwitch};
 use hames_protocol::methods::*;
-use hames_protocol::{Hash, SessionId, Values};
+use hames_protocol::{Hash, ModelProfile, RpcError, SessionId, Values};
 use hames_server::{Composed, Composer, Modes, SharedSetup};
 use serde_json::{Value, json};
 
 use crate::config::saved;
-use crate::{Runtime, Wiring, inspect};
+use crate::listing::invalid;
+use crate::{Runtime, Wiring, audit, inspect, notes};
 
 /// A session's mode, and those that its environment and its policies allow.
 pub struct Switch(pub ModeSwitch, pub Vec<Mode>);
@@ -35,6 +37,7 @@ impl Modes for Switch {
     }
 }
 
+#[async_trait]
 impl Composer for Runtime {
     fn compose(&self, setup: &SharedSetup, logged: Option<&State>) -> Result<Composed, String> {
         self.parts(setup, logged)
@@ -54,6 +57,30 @@ impl Composer for Runtime {
 
     fn forget(&self, session: &SessionId) {
         hames_env::checkpoints::forget(&self.host.data_folder, session);
+    }
+
+    fn encode(&self, model: &ModelProfile, request: &Request) -> Result<String, String> {
+        let body = hames_models::encode(model, request).map_err(|error| error.to_string())?;
+        Ok(String::from_utf8_lossy(&body).into())
+    }
+
+    async fn audit(
+        &self,
+        setup: &Setup,
+        store: Arc<dyn Store>,
+        session: SessionId,
+    ) -> Result<AuditReport, RpcError> {
+        audit::report(self, setup, store, session).await
+    }
+
+    async fn notes(&self, setup: &Setup) -> Result<MemoryListing, RpcError> {
+        let library = self.memory(setup)?.library;
+        Ok(notes::read(&library).await)
+    }
+
+    async fn change_notes(&self, setup: &Setup, change: MemoryChange) -> Result<(), RpcError> {
+        let library = self.memory(setup)?.library;
+        notes::change(&library, change).await.map_err(invalid)
     }
 
     fn branch(&self, project: &Path) -> Option<String> {
@@ -79,7 +106,11 @@ impl Composer for Runtime {
     fn configuration(&self, setup: &Setup) -> Result<Configuration, String> {
         let (_, wiring) = Wiring::resolve(self, setup, None)?;
         let rules = wiring.managed.iter().flat_map(|managed| &managed.rules).chain(&wiring.rules);
-        Ok(Configuration { settings: wiring.table.shown(), rules: rules.map(inspect::line).collect() })
+        Ok(Configuration {
+            folder: setup.folder.components().collect(),
+            settings: wiring.table.shown(),
+            rules: rules.map(inspect::line).collect(),
+        })
     }
 
     fn untrusted(&self, setup: &Setup) -> Result<Vec<Untrusted>, String> {

@@ -972,6 +972,66 @@ export type Event = {
   hash: Hash;
 };
 
+/** Reads a picture of any session, open or not, as base64. */
+export type BlobParams = {
+  /** The session. */
+  session: SessionId;
+  /** As an event names it. */
+  blob: Hash;
+};
+
+/** Gives the body of one of a session's requests, byte for byte. */
+export type RequestParams = {
+  /** The session. */
+  session: SessionId;
+  /** Its number, as `request.started` has it. */
+  request: number;
+};
+
+/** Checks a session's chain and signatures against this installation's keys, and lists what it did. */
+export type AuditParams = {
+  /** The session. */
+  session: SessionId;
+  /** The configuration to go by. */
+  setup?: Setup;
+};
+
+/** What an audit found. */
+export type AuditReport = {
+  /** How far the log can be relied on. */
+  integrity: Integrity;
+  /** That in words, with the events that it is about. */
+  finding: string;
+  /** Each call that started or was denied, up to the first fault. */
+  calls: Array<AuditedCall>;
+};
+
+/** How far a log can be relied on. */
+export type Integrity = "verified" | "unsigned" | "broken";
+
+/** A call that started or was denied. */
+export type AuditedCall = {
+  /** The event that started or denied it. */
+  seq: number;
+  /** That event's time, in milliseconds since the Unix epoch. */
+  time: number;
+  /** The id of its agent's key, which is also the subject of that agent's tokens. */
+  agent: string;
+  /** The tool. */
+  tool: string;
+  /** The mode, rule or person that allowed it, or `nobody`. */
+  allowed_by: string;
+  /** How it ended, if it has. */
+  status?: CallStatus | null;
+  /** What it was allowed to do. */
+  effects: Effects;
+  /** The hosts that it reached through the sandbox's proxy. */
+  network: Array<string>;
+};
+
+/** How a call ended. */
+export type CallStatus = "ok" | "error" | "denied" | "cancelled" | "not_started" | "outcome_unknown";
+
 /** Copies a session into a new one, which `session/resume` opens. */
 export type ForkParams = {
   /** The session. */
@@ -1309,6 +1369,69 @@ export type PartsChange = "reload" | {
   patch: Record<string, unknown>;
 } | "rollback";
 
+/** Lists the notes that a session would get, and their history. */
+export type MemoryParams = {
+  /** Names the project. */
+  setup?: Setup;
+};
+
+/** The notes of the user and of one project. */
+export type MemoryListing = {
+  /** By level and name. */
+  notes: Array<MemoryNote>;
+  /** The changes to them, the latest first. */
+  history: Array<MemoryCommit>;
+  /** What could not be read, and why. */
+  problems: Array<string>;
+};
+
+/** One note. */
+export type MemoryNote = {
+  /** Its level and name, such as `user/indentation`. */
+  name: string;
+  /** One line about it. */
+  description: string;
+  /** All of its file, with any front matter. */
+  text: string;
+};
+
+/** One entry of the notes' history. */
+export type MemoryCommit = {
+  /** Its short hash. */
+  commit: string;
+  /** When it was made, in the server's time zone. */
+  time: string;
+  /** What it did. */
+  subject: string;
+  /** The session or the command that it came from. */
+  source: string;
+};
+
+/** Changes the notes, as one commit. */
+export type ChangeMemoryParams = {
+  /** The change. */
+  change: MemoryChange;
+  /** Names the project. */
+  setup?: Setup;
+};
+
+/** A change to the notes. */
+export type MemoryChange = {
+  type: "write";
+  /** `user/NAME`, `project/NAME` or `agent/NAME`. */
+  name: string;
+  /** All of its file. */
+  text: string;
+} | {
+  type: "forget";
+  /** The note. */
+  name: string;
+} | {
+  type: "revert";
+  /** Its hash. */
+  commit: string;
+};
+
 /** Lists the catalogue's and the user's models, without contacting any. */
 export type ModelsParams = {
   /** Only those whose names hold all of these. */
@@ -1383,6 +1506,8 @@ export type ConfigParams = {
 
 /** What a setup comes to. */
 export type Configuration = {
+  /** The folder that a session would work in. */
+  folder: string;
   /** Each key that some layer sets, with its source. The values of headers are left out. */
   settings: Array<Setting>;
   /** Each rule in force, and where it was written. */
@@ -1894,9 +2019,6 @@ export type ToolFinished = {
   values?: Record<string, unknown>;
 };
 
-/** How a call ended. */
-export type CallStatus = "ok" | "error" | "denied" | "cancelled" | "not_started" | "outcome_unknown";
-
 /** Another vendor's agent tells of its work during a call. hames cannot check any of it. */
 export type WorkerReported = {
   /** The call. */
@@ -2023,6 +2145,9 @@ export interface Methods {
   "session/list": { params: ListParams; result: Array<SessionSummary> };
   "session/search": { params: SearchParams; result: Array<SearchHit> };
   "session/events": { params: EventsParams; result: Array<Event> };
+  "session/blob": { params: BlobParams; result: string };
+  "session/request": { params: RequestParams; result: string };
+  "session/audit": { params: AuditParams; result: AuditReport };
   "session/fork": { params: ForkParams; result: SessionId };
   "session/delete": { params: DeleteParams; result: Array<SessionId> };
   "session/rewrite": { params: RewriteParams; result: null };
@@ -2043,6 +2168,8 @@ export interface Methods {
   "commands/list": { params: CommandsParams; result: Array<CommandListing> };
   "parts/list": { params: PartsParams; result: Array<PartRow> };
   "parts/change": { params: ChangePartsParams; result: Array<string> };
+  "memory/read": { params: MemoryParams; result: MemoryListing };
+  "memory/change": { params: ChangeMemoryParams; result: null };
   "models/list": { params: ModelsParams; result: Array<ModelListing> };
   "providers/list": { params: ProvidersParams; result: Array<ProviderListing> };
   "providers/login": { params: LoginParams; result: null };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hames_kernel::parts::{Launcher, Program};
+use hames_protocol::methods::MemoryCommit;
 use tokio::io::AsyncReadExt;
 
 use super::library::MAX_NOTE_BYTES;
@@ -45,19 +46,6 @@ impl Change {
             _ => Ok(()),
         }
     }
-}
-
-/// One entry of the history.
-#[derive(Debug, serde::Serialize)]
-pub struct Commit {
-    /// Its short hash.
-    pub commit: String,
-    /// When it was made.
-    pub time: String,
-    /// What it did.
-    pub subject: String,
-    /// The session or the command that it came from.
-    pub source: String,
 }
 
 /// Makes a private folder, and waits until nobody else holds it.
@@ -167,7 +155,7 @@ impl Library {
     }
 
     /// The commits that touched its levels, the latest first.
-    pub async fn log(&self) -> Result<Vec<Commit>, String> {
+    pub async fn log(&self) -> Result<Vec<MemoryCommit>, String> {
         if !self.root.exists() {
             return Ok(Vec::new());
         }
@@ -179,15 +167,15 @@ impl Library {
         let commit = |line: &str| {
             let [commit, time, subject, source] =
                 std::array::from_fn(|at| line.split('\x1f').nth(at).unwrap_or_default().into());
-            Commit { commit, time, subject, source }
+            MemoryCommit { commit, time, subject, source }
         };
         Ok(self.git(&arguments).await?.lines().map(commit).collect())
     }
 
     /// Takes back one of those, by default the latest, and returns it.
-    pub async fn revert(&self, hash: Option<&str>) -> Result<Commit, String> {
+    pub async fn revert(&self, hash: Option<&str>) -> Result<MemoryCommit, String> {
         let hash = hash.map(|hash| hash.trim().to_lowercase());
-        let is_it = |entry: &Commit| {
+        let is_it = |entry: &MemoryCommit| {
             hash.as_ref().is_none_or(|hash| {
                 hash.len() >= 4 && (entry.commit.starts_with(hash) || hash.starts_with(&entry.commit))
             })

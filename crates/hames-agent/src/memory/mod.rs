@@ -11,7 +11,7 @@ mod recall;
 mod secrets;
 mod words;
 
-pub use history::{Change, Commit};
+pub use history::Change;
 pub use learner::Learner;
 pub use library::{Level, Library, Note, decode, slug};
 pub use pending::{Marker, Pending};

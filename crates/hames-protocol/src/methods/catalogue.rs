@@ -77,6 +77,9 @@ pub struct ConfigParams {
 /// What a setup comes to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Configuration {
+    /// The folder that a session would work in.
+    #[serde(default)]
+    pub folder: std::path::PathBuf,
     /// Each key that some layer sets, with its source. The values of headers are left out.
     pub settings: Vec<Setting>,
     /// Each rule in force, and where it was written.

@@ -3,7 +3,9 @@
 mod catalogue;
 mod host;
 mod loaded;
+mod memory;
 mod parts;
+mod record;
 mod server;
 mod sessions;
 mod setup;
@@ -13,7 +15,9 @@ mod work;
 pub use catalogue::*;
 pub use host::*;
 pub use loaded::*;
+pub use memory::*;
 pub use parts::*;
+pub use record::*;
 use schemars::SchemaGenerator;
 use serde_json::{Map, Value, json};
 pub use server::*;
@@ -60,6 +64,9 @@ methods! {
     "session/list": ListParams => Vec<SessionSummary>,
     "session/search": SearchParams => Vec<SearchHit>,
     "session/events": EventsParams => Vec<Event>,
+    "session/blob": BlobParams => String,
+    "session/request": RequestParams => String,
+    "session/audit": AuditParams => AuditReport,
     "session/fork": ForkParams => SessionId,
     "session/delete": DeleteParams => Vec<SessionId>,
     "session/rewrite": RewriteParams => (),
@@ -80,6 +87,8 @@ methods! {
     "commands/list": CommandsParams => Vec<CommandListing>,
     "parts/list": PartsParams => Vec<PartRow>,
     "parts/change": ChangePartsParams => Vec<String>,
+    "memory/read": MemoryParams => MemoryListing,
+    "memory/change": ChangeMemoryParams => (),
     "models/list": ModelsParams => Vec<ModelListing>,
     "providers/list": ProvidersParams => Vec<ProviderListing>,
     "providers/login": LoginParams => (),

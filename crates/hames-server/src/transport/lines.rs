@@ -10,8 +10,8 @@ use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 use tokio_util::codec::{FramedWrite, LinesCodec};
 
-use super::{MAX_CONNECTIONS, carry};
-use crate::{Connection, Server};
+use super::{Access, Line, MAX_CONNECTIONS, carry};
+use crate::Server;
 
 /// The lines that are not blank. One of more than `longest` bytes is skipped, with an error in its place.
 pub(super) fn reader(
@@ -42,7 +42,9 @@ pub(super) fn writer(output: impl AsyncWrite) -> impl Sink<String> {
 
 /// Serves one client until its input ends.
 pub async fn serve_stream(server: Arc<Server>, input: impl AsyncRead + Unpin, output: impl AsyncWrite) {
-    carry(Connection::new(server), reader(input, wire::MAX_BYTES), writer(output)).await;
+    if let Ok(line) = Line::open(server, Access::default()).await {
+        carry(line, reader(input, wire::MAX_BYTES), writer(output)).await;
+    }
 }
 
 /// Serves the clients that run as `user`, until the server has stopped.

@@ -2,7 +2,9 @@
 
 mod http;
 mod lines;
+mod relay;
 mod remote;
+mod service;
 
 use std::pin::pin;
 use std::time::Duration;
@@ -11,15 +13,17 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use hames_protocol::methods::ReplyParams;
 use hames_protocol::wire::{self, Message};
-use hames_protocol::{Client, ErrorCode, RpcError};
-pub use http::{Guard, serve_http};
+use hames_protocol::{ErrorCode, RpcError};
+pub use http::{Guard, HttpOptions, serve_http};
 pub use lines::{serve_socket, serve_stream};
+pub use relay::{Dial, Relay};
 pub use remote::Remote;
 use serde_json::Value;
+use serde_json::value::RawValue;
+use service::Line;
+pub use service::{Access, Link, Service};
 use tokio::sync::mpsc;
 
-use crate::Connection;
-use crate::connection::Caller;
 pub use crate::tokens::origin;
 
 const MAX_CONNECTIONS: usize = 4_096;
@@ -28,43 +32,27 @@ const MAX_IN_FLIGHT: (usize, usize) = (10_000, 32);
 /// For the last messages to reach a client.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-impl Caller {
-    /// Resolves when the token has expired, or shortly after the server has stopped.
-    async fn ended(&self) {
-        let stopped = async {
-            self.server.stopped.cancelled().await;
-            tokio::time::sleep(FAREWELL / 20).await;
-        };
-        let _ = tokio::time::timeout(
-            self.grant.as_ref().map_or(Duration::MAX, |grant| grant.time_left()),
-            stopped,
-        )
-        .await;
-    }
-
-    fn take_response(&self, id: &Value, outcome: Result<Box<serde_json::value::RawValue>, RpcError>) {
-        let read = outcome.and_then(|result| {
-            wire::check_depth(result.get())?;
-            serde_json::from_str(result.get()).map_err(|error| RpcError::new(ErrorCode::Unreadable, error))
-        });
-        let (result, error) = read.map_or_else(|error| (Value::Null, Some(error)), |result| (result, None));
-        let _late_if_it_was_cancelled =
-            id.as_u64().map(|id| self.peer.reply(ReplyParams { id, result, error }));
-    }
+fn reply_of(id: &Value, outcome: Result<Box<RawValue>, RpcError>) -> Option<ReplyParams> {
+    let read = outcome.and_then(|result| {
+        wire::check_depth(result.get())?;
+        serde_json::from_str(result.get()).map_err(|error| RpcError::new(ErrorCode::Unreadable, error))
+    });
+    let (result, error) = read.map_or_else(|error| (Value::Null, Some(error)), |result| (result, None));
+    Some(ReplyParams { id: id.as_u64()?, result, error })
 }
 
-/// Serves `connection` over whole messages, until either side ends.
+/// Serves `line` over whole messages, until either side ends.
 async fn carry<B: AsRef<[u8]>>(
-    connection: Connection,
+    line: Line,
     incoming: impl Stream<Item = Result<B, RpcError>>,
     outgoing: impl Sink<String>,
 ) {
-    let (caller, (responses, mut ready)) = (&connection.caller, mpsc::channel::<String>(64));
-    let most = if caller.grant.is_some() { MAX_IN_FLIGHT.1 } else { MAX_IN_FLIGHT.0 };
+    let (line, link, (responses, mut ready)) = (&line, &*line.link, mpsc::channel::<String>(64));
+    let most = if line.access.grant.is_some() { MAX_IN_FLIGHT.1 } else { MAX_IN_FLIGHT.0 };
     // Reading and writing go on side by side, so a client that does only one at a time cannot lock both up.
     let read = async move {
         let (mut incoming, mut in_flight) =
-            (pin!(incoming.take_until(caller.ended())), FuturesUnordered::new());
+            (pin!(incoming.take_until(line.ended())), FuturesUnordered::new());
         let respond = |id: Option<Value>, outcome| {
             let (line, responses) = (id.map(|id| wire::response(&id, &outcome)), responses.clone());
             async move {
@@ -82,10 +70,13 @@ async fn carry<B: AsRef<[u8]>>(
                 bytes.map_err(|error| (Value::Null, error)).and_then(|bytes| wire::parse(bytes.as_ref()))
             }) {
                 None => break,
-                Some(Ok(Message::Response { id, outcome })) => caller.take_response(&id, outcome),
+                Some(Ok(Message::Response { id, outcome })) => {
+                    if let Some(reply) = reply_of(&id, outcome) {
+                        link.reply(reply).await;
+                    }
+                }
                 Some(Ok(Message::Call { id, method, params })) if in_flight.len() < most => {
-                    let outcome = caller.request(&method, params);
-                    in_flight.push(async move { respond(id, outcome.await).await });
+                    in_flight.push(async move { respond(id, link.request(&method, &params).await).await });
                 }
                 Some(Ok(Message::Call { id, .. })) => {
                     let refusal = format!("{most} requests of this connection are unanswered; wait for some");
@@ -94,7 +85,7 @@ async fn carry<B: AsRef<[u8]>>(
                 Some(Err((id, error))) => respond(Some(id), Err(error)).await,
             }
         }
-        caller.peer.gone.cancel();
+        link.hang_up();
         in_flight.count().await;
     };
     let write = async {
@@ -103,7 +94,7 @@ async fn carry<B: AsRef<[u8]>>(
             let next = async {
                 tokio::select! {
                     line = ready.recv() => line,
-                    Some(notification) = connection.notification() => Some(wire::notification(&notification)),
+                    notification = link.notification() => notification.as_ref().map(wire::notification),
                 }
             };
             let mut next = pin!(next);
@@ -121,7 +112,7 @@ async fn carry<B: AsRef<[u8]>>(
         let _ = outgoing.close().await;
     };
     let overdue = async {
-        caller.ended().await;
+        line.ended().await;
         tokio::time::sleep(FAREWELL).await;
     };
     tokio::select! {

@@ -12,6 +12,7 @@ use super::sandbox::SandboxArgs;
 use super::serve::ServeArgs;
 use super::terminal::{ReviewArgs, TerminalArgs};
 use super::undo::{DiffArgs, RestoreArgs, RewindArgs};
+use super::web::WebArgs;
 
 /// A coding agent that survives crashes without repeating a side effect
 #[derive(Parser)]
@@ -37,6 +38,8 @@ pub enum Command {
     Review(Box<ReviewArgs>),
     /// Join a session that goes on in the daemon
     Attach(Box<AttachArgs>),
+    /// Supervise agents in a browser, on this machine or from a phone
+    Web(Box<WebArgs>),
     /// Serve the protocol to other programs: on stdio, a Unix socket, HTTP and WebSocket
     Serve(Box<ServeArgs>),
     /// Be an editor's agent, over the Agent Client Protocol

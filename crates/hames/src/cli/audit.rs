@@ -1,21 +1,18 @@
 //! `hames audit` and `hames identity`.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use hames::protocol::methods::Setup;
+use hames::protocol::methods::{AuditedCall, Setup};
 use hames::protocol::*;
-use hames_store::audit::Audit;
+use hames_store::audit::{self, Audit};
+use hames_store::trail::Trail;
 use hames_store::{bundle, identity};
-use serde::Serialize;
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print, print_json, print_table, progress};
 use super::{Failure, exec, host, sessions};
-
-const REDACTED: &str = "(redacted)";
 
 #[derive(Args)]
 pub struct AuditArgs {
@@ -90,7 +87,7 @@ pub fn identity(IdentityArgs { command, config }: IdentityArgs) -> Result<(), Fa
 async fn each_event(
     setup: &Setup,
     subject: Option<String>,
-    mut each: impl FnMut(&Event) -> Result<(), String>,
+    each: impl FnMut(&Event) -> Result<(), String>,
 ) -> Result<(), Failure> {
     if matches!(subject.as_deref(), Some("-" | "/dev/stdin")) {
         return bundle::read(std::io::stdin(), each)
@@ -107,21 +104,8 @@ async fn each_event(
     let runtime = host::runtime(setup)?;
     let store = runtime.store(setup)?;
     let session = host::session(&*runtime.connect(store.clone()), setup, subject).await?;
-    // From the file's own lines where there is one, as a reader of pages skips what is out of order.
-    if let Ok(log) =
-        File::open(host::host(setup)?.data_folder.join("sessions").join(session.as_str()).join("log.jsonl"))
-    {
-        return bundle::read(log, each)
-            .map_err(|error| Failure::failed(format!("session {session}: {error}")));
-    }
-    let mut after = 0;
-    while let Some(page) =
-        Some(store.read(&session, after).await.map_err(Failure::failed)?).filter(|page| !page.is_empty())
-    {
-        after = page.iter().map(|event| event.seq).fold(after, u64::max);
-        page.iter().try_for_each(&mut each).map_err(Failure::failed)?;
-    }
-    Ok(())
+    let data_folder = host::host(setup)?.data_folder;
+    audit::each_event(&data_folder, &*store, &session, each).await.map_err(Failure::failed)
 }
 
 fn pinned(path: &Path) -> Result<Vec<String>, Failure> {
@@ -154,7 +138,7 @@ pub async fn run(AuditArgs { command, config }: AuditArgs) -> Result<(), Failure
                 event
                     .verify(std::mem::replace(&mut head, event.head()))
                     .map_err(|error| error.to_string())?;
-                event.payload().map(|payload| trail.add(event, payload)).map_err(|error| error.to_string())
+                trail.add(event)
             })
             .await?;
             if trail.redacted > 0 {
@@ -169,109 +153,34 @@ pub async fn run(AuditArgs { command, config }: AuditArgs) -> Result<(), Failure
             }
             print_table(
                 ["event", "time", "agent", "tool", "allowed by", "outcome", "touched"],
-                trail.calls.iter().map(Acted::row),
+                trail.calls.iter().map(row),
             )
         }
     }
 }
 
-#[derive(Serialize)]
-struct Acted {
-    seq: u64,
-    time: u64,
-    /// The id of its key, which is also the subject of its tokens.
-    agent: String,
-    tool: String,
-    allowed_by: String,
-    status: Option<CallStatus>,
-    effects: Effects,
-    network: Vec<String>,
-}
-
-#[derive(Default)]
-struct Trail {
-    agent: String,
-    open: HashMap<CallId, usize>,
-    /// The tool of each call that is announced and has not ended.
-    asked: HashMap<CallId, String>,
-    calls: Vec<Acted>,
-    redacted: u64,
-}
-
-impl Trail {
-    fn push(
-        &mut self,
-        event: &Event,
-        (tool, allowed_by): (String, String),
-        status: Option<CallStatus>,
-        effects: Effects,
-    ) {
-        let (seq, time, agent) = (event.seq, event.time, self.agent.clone());
-        self.calls.push(Acted { seq, time, agent, tool, allowed_by, status, effects, network: Vec::new() });
-    }
-
-    fn add(&mut self, event: &Event, payload: Option<Payload>) {
-        self.redacted += u64::from(event.data.is_none());
-        match payload {
-            None if event.kind == ToolStarted::KIND => {
-                self.push(event, (REDACTED.into(), REDACTED.into()), None, Effects::default())
-            }
-            Some(Payload::RequestFinished(finished)) => {
-                self.asked.extend(finished.reply.calls.into_iter().map(|call| (call.id, call.name)))
-            }
-            Some(Payload::CallMade(CallMade { call, .. })) => drop(self.asked.insert(call.id, call.name)),
-            Some(Payload::AgentCertified(certified)) => {
-                self.agent =
-                    certified.chain.last().map(|link| identity::key_id(&link.agent)).unwrap_or_default()
-            }
-            Some(Payload::ToolStarted(ToolStarted { call, tool, effects, allowed_by })) => {
-                self.open.insert(call, self.calls.len());
-                self.push(event, (tool, allowed_by), None, effects);
-            }
-            Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: true })) => {
-                self.open.get(&call).into_iter().for_each(|at| self.calls[*at].network.push(target.clone()));
-            }
-            Some(Payload::ToolFinished(ToolFinished { call, result, .. })) => {
-                let tool = self.asked.remove(&call).unwrap_or(REDACTED.into());
-                match self.open.remove(&call) {
-                    Some(at) => self.calls[at].status = Some(result.status),
-                    None if result.status == CallStatus::Denied => {
-                        self.push(event, (tool, "nobody".into()), Some(result.status), Effects::default())
-                    }
-                    None => {}
-                }
-            }
-            _ => {}
-        }
-    }
-}
-
-impl Acted {
-    fn row(&self) -> [String; 7] {
-        let Effects { reads, writes, runs, grants, .. } = &self.effects;
-        let files = [("reads", reads), ("writes", writes)]
-            .into_iter()
-            .flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {}", path.display())));
-        let others = runs
-            .iter()
-            .map(|command| format!("runs {command:?}"))
-            .chain(grants.iter().map(|grant| format!("with {grant}")));
-        let touched: Vec<_> = files
-            .chain(others)
-            .chain(self.network.iter().map(|target| format!("reaches {target}")))
-            .collect();
-        let status = self.status.map_or("unknown".into(), |status| {
-            serde_json::json!(status).as_str().unwrap_or_default().to_owned()
-        });
-        let (time, agent) = (sessions::local_time(self.time), self.agent.chars().take(8).collect());
-        [
-            self.seq.to_string(),
-            time,
-            agent,
-            self.tool.clone(),
-            self.allowed_by.clone(),
-            status,
-            touched.join(", ").replace('\n', "\\n"),
-        ]
-    }
+fn row(call: &AuditedCall) -> [String; 7] {
+    let Effects { reads, writes, runs, grants, .. } = &call.effects;
+    let files = [("reads", reads), ("writes", writes)]
+        .into_iter()
+        .flat_map(|(verb, paths)| paths.iter().map(move |path| format!("{verb} {}", path.display())));
+    let others = runs
+        .iter()
+        .map(|command| format!("runs {command:?}"))
+        .chain(grants.iter().map(|grant| format!("with {grant}")));
+    let touched: Vec<_> =
+        files.chain(others).chain(call.network.iter().map(|target| format!("reaches {target}"))).collect();
+    let status = call
+        .status
+        .map_or("unknown".into(), |status| serde_json::json!(status).as_str().unwrap_or_default().to_owned());
+    let (time, agent) = (sessions::local_time(call.time), call.agent.chars().take(8).collect());
+    [
+        call.seq.to_string(),
+        time,
+        agent,
+        call.tool.clone(),
+        call.allowed_by.clone(),
+        status,
+        touched.join(", ").replace('\n', "\\n"),
+    ]
 }

@@ -5,6 +5,7 @@ mod args;
 mod aside;
 mod attach;
 mod audit;
+mod browser;
 mod codex;
 mod cost;
 mod daemon;
@@ -31,6 +32,7 @@ mod terminal;
 mod transcript;
 mod undo;
 mod upkeep;
+mod web;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -92,6 +94,7 @@ fn dispatch() -> Result<(), Failure> {
         Command::Attach(args) => block_on(terminal::attach(*args)),
         Command::Review(args) => block_on(terminal::review(*args)),
         Command::Serve(args) => block_on(serve::run(*args)),
+        Command::Web(args) => block_on(web::run(*args)),
         Command::Acp(args) => block_on(acp::run(*args)),
         Command::Daemon(args) => block_on(daemon::run(args)),
         Command::Helper { duplex } => hames_env::helper::run(duplex).map_err(Failure::failed),

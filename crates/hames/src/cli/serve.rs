@@ -10,7 +10,7 @@ use std::time::Duration;
 use clap::Args;
 use hames::protocol::methods::Setup;
 use hames_models::KeyFiles;
-use hames_server::transport::{self, Guard};
+use hames_server::transport::{self, Guard, HttpOptions};
 use hames_server::{Server, ServerOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, UnixListener};
@@ -52,7 +52,7 @@ pub struct ServeArgs {
     config: ConfigArgs,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
+pub fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
     port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
         .or_else(|_| text.parse())
@@ -72,17 +72,14 @@ pub fn server(setup: &Setup, options: ServerOptions) -> Result<Arc<Server>, Fail
 pub async fn run(args: ServeArgs) -> Result<(), Failure> {
     let mut signals = Signals::listen().map_err(Failure::failed)?;
     let setup = Setup { entry: "serve".into(), ..host::setup(&args.config, &args.agent)? };
-    let token = args.http.map(|_| token(&setup)).transpose()?;
+    let token = args.http.map(|_| token(&setup, "hames-serve", false)).transpose()?;
     let server = server(&setup, ServerOptions { defaults: setup.clone(), token, ..Default::default() })?;
     let (mut transports, stdio) =
         (JoinSet::new(), args.stdio || (args.socket.is_none() && args.http.is_none()));
     let announce = |line: String| stdio.then(|| progress(&line)).map_or_else(|| print(&line), Ok);
     let socket = args.socket.as_deref().map(listen).transpose()?;
     if let Some(address) = args.http {
-        let listener = TcpListener::bind(address).await;
-        let listener = listener.map_err(|error| {
-            Failure::usage(format!("cannot listen on {address}: {error}; choose another port, or 0 for any"))
-        })?;
+        let listener = bind(address).await?;
         if !address.ip().is_loopback() {
             progress(
                 "hames: this address is open to the network, and HTTP is not encrypted; put a proxy with TLS before it",
@@ -92,7 +89,10 @@ pub async fn run(args: ServeArgs) -> Result<(), Failure> {
         transports.spawn(transport::serve_http(
             server.clone(),
             listener,
-            Guard { hosts: args.allow_host, origins: args.allow_origin },
+            HttpOptions {
+                guard: Guard { hosts: args.allow_host, origins: args.allow_origin },
+                ..Default::default()
+            },
         ));
     }
     if let Some((listener, path)) = socket.zip(args.socket.as_ref()) {
@@ -122,6 +122,12 @@ pub async fn run(args: ServeArgs) -> Result<(), Failure> {
     Ok(())
 }
 
+pub async fn bind(address: SocketAddr) -> Result<TcpListener, Failure> {
+    TcpListener::bind(address).await.map_err(|error| {
+        Failure::usage(format!("cannot listen on {address}: {error}; choose another port, or 0 for any"))
+    })
+}
+
 /// A socket that a killed server left behind is taken over.
 pub fn listen(path: &Path) -> Result<UnixListener, Failure> {
     let is_stale = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket())
@@ -140,8 +146,12 @@ pub fn listen(path: &Path) -> Result<UnixListener, Failure> {
     })
 }
 
-fn token(setup: &Setup) -> Result<String, Failure> {
+/// `HAMES_TOKEN`, or else the token that is kept under `name`. With `renew`, that is replaced first.
+pub fn token(setup: &Setup, name: &str, renew: bool) -> Result<String, Failure> {
     if let Some(token) = setup.env.get("HAMES_TOKEN").map(|token| token.trim()) {
+        if renew {
+            return Err(Failure::usage("the token is HAMES_TOKEN, so change that to unpair the browsers"));
+        }
         // These are the characters that a browser's WebSocket can send.
         let is_fit = token.len() >= SHORTEST_TOKEN
             && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~+".contains(&byte));
@@ -153,13 +163,13 @@ fn token(setup: &Setup) -> Result<String, Failure> {
         return is_fit.then(|| token.into()).ok_or_else(|| Failure::usage(unfit()));
     }
     let files = KeyFiles::new(&host::host(setup)?.data_folder);
-    let path = files.path("hames-serve");
-    let token = match files.get("hames-serve").map_err(Failure::failed)? {
+    let path = files.path(name);
+    let token = match files.get(name).map_err(Failure::failed)?.filter(|_| !renew) {
         Some(token) => token,
         None => {
             let token = hames_kernel::new_session_id().to_string();
             files
-                .set("hames-serve", &token)
+                .set(name, &token)
                 .map_err(|error| Failure::failed(format!("cannot write {}: {error}", path.display())))?;
             token
         }

@@ -91,9 +91,7 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
             export(&*store, &find(id).await?, redacts, output.as_deref()).await
         }
         SessionsCommand::Request { id, step } => {
-            let (model, request) =
-                hames_kernel::replay(&*store, &find(Some(id)).await?, step).await.map_err(Failure::usage)?;
-            print(&String::from_utf8_lossy(&hames_models::encode(&model, &request).map_err(Failure::failed)?))
+            print(&client.call(RequestParams { session: find(Some(id)).await?, request: step }).await?)
         }
         SessionsCommand::Import { file } => {
             let imported = if file == Path::new("-") {

@@ -15,7 +15,7 @@ use crate::listing::invalid;
 use crate::{Host, Part, Row, Runtime, Wiring, builtins, routing};
 
 /// The ways in that only this machine's user takes. A server's clients may be anyone.
-const PERSONAL: [&str; 3] = ["terminal", "acp", "codex"];
+const PERSONAL: [&str; 4] = ["terminal", "web", "acp", "codex"];
 const CHOSEN: &str = "for-memory";
 /// A process that exits with its session then starts no request, which the next would pay for again.
 const SETTLE: Duration = Duration::from_millis(250);

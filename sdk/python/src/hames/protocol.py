@@ -1023,6 +1023,60 @@ class HistoryCompactedEvent(TypedDict):
     """Covers the previous hash, the fields above and the payload."""
 
 
+class BlobParams(TypedDict):
+    """Reads a picture of any session, open or not, as base64."""
+    session: SessionId
+    """The session."""
+    blob: Hash
+    """As an event names it."""
+
+
+class RequestParams(TypedDict):
+    """Gives the body of one of a session's requests, byte for byte."""
+    session: SessionId
+    """The session."""
+    request: int
+    """Its number, as `request.started` has it."""
+
+
+class AuditParams(TypedDict):
+    """Checks a session's chain and signatures against this installation's keys, and lists what it did."""
+    session: SessionId
+    """The session."""
+    setup: NotRequired[Setup]
+    """The configuration to go by."""
+
+
+class AuditReport(TypedDict):
+    """What an audit found."""
+    integrity: Integrity
+    """How far the log can be relied on."""
+    finding: str
+    """That in words, with the events that it is about."""
+    calls: list[AuditedCall]
+    """Each call that started or was denied, up to the first fault."""
+
+
+class AuditedCall(TypedDict):
+    """A call that started or was denied."""
+    seq: int
+    """The event that started or denied it."""
+    time: int
+    """That event's time, in milliseconds since the Unix epoch."""
+    agent: str
+    """The id of its agent's key, which is also the subject of that agent's tokens."""
+    tool: str
+    """The tool."""
+    allowed_by: str
+    """The mode, rule or person that allowed it, or `nobody`."""
+    status: NotRequired[CallStatus | None]
+    """How it ended, if it has."""
+    effects: Effects
+    """What it was allowed to do."""
+    network: list[str]
+    """The hosts that it reached through the sandbox's proxy."""
+
+
 class ForkParams(TypedDict):
     """Copies a session into a new one, which `session/resume` opens."""
     session: SessionId
@@ -1366,6 +1420,75 @@ class PatchPartsChange(TypedDict):
     patch: dict[str, Any]
 
 
+class MemoryParams(TypedDict):
+    """Lists the notes that a session would get, and their history."""
+    setup: NotRequired[Setup]
+    """Names the project."""
+
+
+class MemoryListing(TypedDict):
+    """The notes of the user and of one project."""
+    notes: list[MemoryNote]
+    """By level and name."""
+    history: list[MemoryCommit]
+    """The changes to them, the latest first."""
+    problems: list[str]
+    """What could not be read, and why."""
+
+
+class MemoryNote(TypedDict):
+    """One note."""
+    name: str
+    """Its level and name, such as `user/indentation`."""
+    description: str
+    """One line about it."""
+    text: str
+    """All of its file, with any front matter."""
+
+
+class MemoryCommit(TypedDict):
+    """One entry of the notes' history."""
+    commit: str
+    """Its short hash."""
+    time: str
+    """When it was made, in the server's time zone."""
+    subject: str
+    """What it did."""
+    source: str
+    """The session or the command that it came from."""
+
+
+class ChangeMemoryParams(TypedDict):
+    """Changes the notes, as one commit."""
+    change: MemoryChange
+    """The change."""
+    setup: NotRequired[Setup]
+    """Names the project."""
+
+
+class WriteMemoryChange(TypedDict):
+    """Adds or replaces a note."""
+    type: Literal["write"]
+    name: str
+    """`user/NAME`, `project/NAME` or `agent/NAME`."""
+    text: str
+    """All of its file."""
+
+
+class ForgetMemoryChange(TypedDict):
+    """Removes a note. The history keeps it."""
+    type: Literal["forget"]
+    name: str
+    """The note."""
+
+
+class RevertMemoryChange(TypedDict):
+    """Takes an earlier change back."""
+    type: Literal["revert"]
+    commit: str
+    """Its hash."""
+
+
 class ModelsParams(TypedDict):
     """Lists the catalogue's and the user's models, without contacting any."""
     words: NotRequired[list[str]]
@@ -1440,6 +1563,8 @@ class ConfigParams(TypedDict):
 
 class Configuration(TypedDict):
     """What a setup comes to."""
+    folder: str
+    """The folder that a session would work in."""
     settings: list[Setting]
     """Each key that some layer sets, with its source. The values of headers are left out."""
     rules: list[str]
@@ -2081,6 +2206,12 @@ class Calls(Protocol):
     @overload
     def __call__(self, method: Literal["session/events"], params: EventsParams, /) -> list[Event]: ...
     @overload
+    def __call__(self, method: Literal["session/blob"], params: BlobParams, /) -> str: ...
+    @overload
+    def __call__(self, method: Literal["session/request"], params: RequestParams, /) -> str: ...
+    @overload
+    def __call__(self, method: Literal["session/audit"], params: AuditParams, /) -> AuditReport: ...
+    @overload
     def __call__(self, method: Literal["session/fork"], params: ForkParams, /) -> SessionId: ...
     @overload
     def __call__(self, method: Literal["session/delete"], params: DeleteParams, /) -> list[SessionId]: ...
@@ -2120,6 +2251,10 @@ class Calls(Protocol):
     def __call__(self, method: Literal["parts/list"], params: PartsParams, /) -> list[PartRow]: ...
     @overload
     def __call__(self, method: Literal["parts/change"], params: ChangePartsParams, /) -> list[str]: ...
+    @overload
+    def __call__(self, method: Literal["memory/read"], params: MemoryParams, /) -> MemoryListing: ...
+    @overload
+    def __call__(self, method: Literal["memory/change"], params: ChangeMemoryParams, /) -> None: ...
     @overload
     def __call__(self, method: Literal["models/list"], params: ModelsParams, /) -> list[ModelListing]: ...
     @overload
@@ -2177,6 +2312,12 @@ class AsyncCalls(Protocol):
     @overload
     async def __call__(self, method: Literal["session/events"], params: EventsParams, /) -> list[Event]: ...
     @overload
+    async def __call__(self, method: Literal["session/blob"], params: BlobParams, /) -> str: ...
+    @overload
+    async def __call__(self, method: Literal["session/request"], params: RequestParams, /) -> str: ...
+    @overload
+    async def __call__(self, method: Literal["session/audit"], params: AuditParams, /) -> AuditReport: ...
+    @overload
     async def __call__(self, method: Literal["session/fork"], params: ForkParams, /) -> SessionId: ...
     @overload
     async def __call__(self, method: Literal["session/delete"], params: DeleteParams, /) -> list[SessionId]: ...
@@ -2216,6 +2357,10 @@ class AsyncCalls(Protocol):
     async def __call__(self, method: Literal["parts/list"], params: PartsParams, /) -> list[PartRow]: ...
     @overload
     async def __call__(self, method: Literal["parts/change"], params: ChangePartsParams, /) -> list[str]: ...
+    @overload
+    async def __call__(self, method: Literal["memory/read"], params: MemoryParams, /) -> MemoryListing: ...
+    @overload
+    async def __call__(self, method: Literal["memory/change"], params: ChangeMemoryParams, /) -> None: ...
     @overload
     async def __call__(self, method: Literal["models/list"], params: ModelsParams, /) -> list[ModelListing]: ...
     @overload
@@ -2288,6 +2433,14 @@ Event: TypeAlias = SessionCreatedEvent | SessionMovedEvent | ModelSetEvent | Bud
 """One record of the log."""
 
 
+Integrity: TypeAlias = Literal["verified", "unsigned", "broken"]
+"""How far a log can be relied on."""
+
+
+CallStatus: TypeAlias = Literal["ok", "error", "denied", "cancelled", "not_started", "outcome_unknown"]
+"""How a call ended."""
+
+
 Way: TypeAlias = UndoWay | RedoWay | RewindWay
 """What to restore."""
 
@@ -2308,6 +2461,10 @@ PartsChange: TypeAlias = Literal["reload", "rollback"] | PatchPartsChange
 """A change to a session's parts."""
 
 
+MemoryChange: TypeAlias = WriteMemoryChange | ForgetMemoryChange | RevertMemoryChange
+"""A change to the notes."""
+
+
 Grouping: TypeAlias = Literal["session", "day", "project", "model", "agent", "entry"] | LabelGrouping
 """What the rows of a cost report stand for."""
 
@@ -2326,7 +2483,3 @@ Stop: TypeAlias = Literal["end", "length", "refusal", "pause"]
 
 Actor: TypeAlias = Literal["user", "model", "driver", "tool", "kernel"]
 """Who caused an event."""
-
-
-CallStatus: TypeAlias = Literal["ok", "error", "denied", "cancelled", "not_started", "outcome_unknown"]
-"""How a call ended."""

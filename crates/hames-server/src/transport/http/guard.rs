@@ -10,7 +10,6 @@ use axum::response::{IntoResponse, Response};
 use hames_protocol::{ErrorCode, RpcError};
 
 use super::{Site, refusal};
-use crate::tokens::{self, Grant};
 
 const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
 
@@ -22,10 +21,6 @@ pub struct Guard {
     /// The origins whose pages may use the server's own token.
     pub origins: Vec<String>,
 }
-
-/// What a request's token allows; `None` is everything.
-#[derive(Clone, PartialEq)]
-pub(super) struct Access(pub Option<Arc<Grant>>);
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
@@ -58,6 +53,9 @@ pub(super) async fn check(State(site): State<Arc<Site>>, mut request: Request, n
     {
         return forbidden("the server does not go by this name; add it with --allow-host");
     }
+    if site.has_pages && !request.uri().path().starts_with("/v1/") {
+        return next.run(request).await;
+    }
     let origin = headers.get(ORIGIN).cloned();
     // A preflight carries no token and gets no data. The request that follows it is judged.
     let mut response = if request.method() == Method::OPTIONS {
@@ -65,22 +63,26 @@ pub(super) async fn check(State(site): State<Arc<Site>>, mut request: Request, n
         (StatusCode::NO_CONTENT, [(ACCESS_CONTROL_ALLOW_HEADERS, allowed), (ACCESS_CONTROL_MAX_AGE, "600")])
             .into_response()
     } else {
-        let secret = site.server.options.token.as_deref();
-        let Some(grant) =
-            secret.zip(token(headers)).and_then(|(secret, token)| tokens::verify(secret, token))
-        else {
+        let access = match token(headers) {
+            Some(token) => site.service.admit(token).await,
+            None => None,
+        };
+        let Some(access) = access else {
             let mut response = forbidden("a valid token is needed, as `Authorization: Bearer TOKEN`");
             *response.status_mut() = StatusCode::UNAUTHORIZED;
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
             return response;
         };
-        let allowed = grant.as_ref().map_or(&site.guard.origins, |grant| &grant.origins);
-        if text(headers, ORIGIN).is_some_and(|origin| !allowed.iter().any(|allowed| allowed == origin)) {
+        let allowed = access.grant.as_ref().map_or(&site.guard.origins, |grant| &grant.origins);
+        let is_own =
+            |origin: &str| site.has_pages && origin.split_once("://").is_some_and(|(_, own)| own == host);
+        let is_allowed = |origin: &str| is_own(origin) || allowed.iter().any(|allowed| allowed == origin);
+        if !text(headers, ORIGIN).is_none_or(is_allowed) {
             return forbidden(
                 "pages of this origin may not use this token; name it in token/mint, or with --allow-origin",
             );
         }
-        request.extensions_mut().insert(Access(grant.map(Arc::new)));
+        request.extensions_mut().insert(access);
         next.run(request).await
     };
     let headers = response.headers_mut();

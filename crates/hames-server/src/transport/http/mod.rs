@@ -17,32 +17,45 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
 use futures_util::{StreamExt, stream};
-use guard::Access;
 pub use guard::Guard;
 use hames_protocol::methods::{ListParams, RegisterParams, ReplyParams, SubscribeParams};
-use hames_protocol::{Client, ErrorCode, Method, Notification, RpcError, wire};
+use hames_protocol::{ErrorCode, Method, Notification, RpcError, wire};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
 use tokio_util::task::TaskTracker;
 
-use super::{FAREWELL, MAX_CONNECTIONS};
+use super::{Access, FAREWELL, Line, MAX_CONNECTIONS, Service};
 use crate::errors::{failed, invalid};
-use crate::{Connection, Server};
 
 const CONNECTION: &str = "hames-connection";
 /// The most bytes in a message that comes with a minted token.
 const MAX_GRANTED_BYTES: usize = 64 << 10;
 const READ_TIME: Duration = Duration::from_secs(30);
 
+/// How one listener serves.
+#[derive(Default)]
+pub struct HttpOptions {
+    /// Who may reach it.
+    pub guard: Guard,
+    /// Further routes. Those outside `/v1/` need no token, and their pages may use the server's own.
+    pub pages: Option<Router>,
+    /// With this, it speaks HTTPS.
+    pub tls: Option<Arc<ServerConfig>>,
+}
+
 struct Site {
-    server: Arc<Server>,
+    service: Arc<dyn Service>,
     guard: Guard,
+    has_pages: bool,
     /// The connections whose event streams are open, by name.
-    streams: Mutex<HashMap<String, Weak<Connection>>>,
+    streams: Mutex<HashMap<String, Weak<Line>>>,
     clients: TaskTracker,
 }
 
@@ -83,17 +96,21 @@ fn refusal(error: &RpcError) -> Response {
 
 impl Access {
     fn longest(&self) -> usize {
-        if self.0.is_some() { MAX_GRANTED_BYTES } else { wire::MAX_BYTES }
-    }
-
-    fn connect(self, site: &Site) -> Connection {
-        Connection::granted(site.server.clone(), self.0)
+        if self.grant.is_some() { MAX_GRANTED_BYTES } else { wire::MAX_BYTES }
     }
 }
 
-/// Serves HTTP until the server has stopped.
-pub async fn serve_http(server: Arc<Server>, listener: TcpListener, guard: Guard) {
-    let site = Arc::new(Site { server, guard, streams: Mutex::default(), clients: TaskTracker::new() });
+impl Site {
+    async fn connect(&self, access: Access) -> Result<Line, RpcError> {
+        Line::open(self.service.clone(), access).await
+    }
+}
+
+/// Serves HTTP until the service has stopped.
+pub async fn serve_http(service: Arc<dyn Service>, listener: TcpListener, options: HttpOptions) {
+    let HttpOptions { guard, pages, tls } = options;
+    let (has_pages, streams, clients) = (pages.is_some(), Mutex::default(), TaskTracker::new());
+    let site = Arc::new(Site { service, guard, has_pages, streams, clients });
     let no_route = async || {
         Refused(RpcError::new(ErrorCode::UnknownMethod, "there is no such route; a method is POST /v1/NAME"))
     };
@@ -103,20 +120,24 @@ pub async fn serve_http(server: Arc<Server>, listener: TcpListener, guard: Guard
         .route("/v1/sessions", get(sessions))
         .route("/v1/sessions/{session}/events", get(events))
         .route("/v1/{*method}", post(call))
+        .with_state(site.clone())
+        .merge(pages.unwrap_or_default())
         .fallback(no_route)
         .method_not_allowed_fallback(no_route)
-        .layer(middleware::from_fn_with_state(site.clone(), guard::check))
-        .with_state(site.clone());
-    let stopped = &site.server.stopped;
+        .layer(middleware::from_fn_with_state(site.clone(), guard::check));
+    let stopped = site.service.stopped();
     while let Some(accepted) = stopped.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, _)) if site.clients.len() < MAX_CONNECTIONS => {
                 let _ = stream.set_nodelay(true);
-                let mut http = hyper::server::conn::http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(READ_TIME);
-                let served =
-                    http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-                site.clients.spawn(served.with_upgrades());
+                let (routes, tls) = (routes.clone(), tls.clone());
+                site.clients.spawn(async move {
+                    let Some(tls) = tls else { return serve(Box::new(stream), routes).await };
+                    let handshake = tokio::time::timeout(READ_TIME, TlsAcceptor::from(tls).accept(stream));
+                    if let Ok(Ok(stream)) = Box::pin(handshake).await {
+                        serve(Box::new(stream), routes).await;
+                    }
+                });
             }
             Ok(_) => {}
             // Out of file descriptors, as a rule.
@@ -125,6 +146,17 @@ pub async fn serve_http(server: Arc<Server>, listener: TcpListener, guard: Guard
     }
     site.clients.close();
     let _idle_connections_are_cut = tokio::time::timeout(FAREWELL / 4, site.clients.wait()).await;
+}
+
+trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+
+async fn serve(stream: Box<dyn Duplex>, routes: Router) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(READ_TIME);
+    let served = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+    let _the_client_may_leave = served.with_upgrades().await;
 }
 
 async fn call(
@@ -146,14 +178,17 @@ async fn call(
     let result = match headers.get(CONNECTION) {
         Some(name) => {
             let open = name.to_str().ok().and_then(|name| site.streams.lock().get(name)?.upgrade());
-            let caller = open.map(|open| open.caller.clone()).filter(|caller| caller.grant == access.0);
             let ended = || {
                 RpcError::new(
                     ErrorCode::Lost,
                     "that connection has ended; open another with GET /v1/connection",
                 )
             };
-            caller.ok_or_else(ended)?.request(&method, params).await?
+            open.filter(|open| open.access == access)
+                .ok_or_else(ended)?
+                .link
+                .request(&method, &params)
+                .await?
         }
         None if [SubscribeParams::NAME, RegisterParams::NAME, ReplyParams::NAME].contains(&&*method) => {
             return Err(invalid(format!(
@@ -161,7 +196,7 @@ async fn call(
             ))
             .into());
         }
-        None => access.connect(&site).request(&method, &params).await?,
+        None => site.connect(access).await?.link.request(&method, &params).await?,
     };
     Ok(json(StatusCode::OK, result.get().into()))
 }
@@ -173,16 +208,16 @@ async fn sessions(State(site): State<Arc<Site>>, Extension(access): Extension<Ac
     }
     Ok(json(
         StatusCode::OK,
-        access.connect(&site).request(ListParams::NAME, &wire::no_params()).await?.get().into(),
+        site.connect(access).await?.link.request(ListParams::NAME, &wire::no_params()).await?.get().into(),
     ))
 }
 
-async fn connection(State(site): State<Arc<Site>>, Extension(access): Extension<Access>) -> Response {
-    let (name, connection) = (hames_kernel::new_session_id().to_string(), Arc::new(access.connect(&site)));
+async fn connection(State(site): State<Arc<Site>>, Extension(access): Extension<Access>) -> Reply {
+    let (name, line) = (hames_kernel::new_session_id().to_string(), Arc::new(site.connect(access).await?));
     let mut streams = site.streams.lock();
     streams.retain(|_, open| open.strong_count() > 0);
-    streams.insert(name.clone(), Arc::downgrade(&connection));
-    ([(CONNECTION, name)], notifications(connection, false)).into_response()
+    streams.insert(name.clone(), Arc::downgrade(&line));
+    Ok(([(CONNECTION, name)], notifications(line, false)).into_response())
 }
 
 #[derive(serde::Deserialize)]
@@ -200,21 +235,29 @@ async fn events(
     let last = headers.get("last-event-id").map(|id| id.to_str().ok().and_then(|id| id.parse().ok()));
     let after = last.or(position.map_or(Some(None), |position| position.after.map(Some))).unwrap_or(Some(0));
     let after = after.ok_or_else(|| invalid("`after` and Last-Event-ID are the number of an event"))?;
-    let connection = Arc::new(access.connect(&site));
-    connection
+    let line = Arc::new(site.connect(access).await?);
+    line.link
         .request(
             SubscribeParams::NAME,
             &to_raw_value(&json!({"session": session, "after": after})).map_err(failed)?,
         )
         .await?;
-    Ok(notifications(connection, true))
+    Ok(notifications(line, true))
+}
+
+/// Hangs up when its stream is dropped, though a request may still hold the line.
+struct Streamed(Arc<Line>);
+
+impl Drop for Streamed {
+    fn drop(&mut self) {
+        self.0.link.hang_up();
+    }
 }
 
 /// A stream of `one_session` numbers its events, and ends when that is closed.
-fn notifications(connection: Arc<Connection>, one_session: bool) -> Response {
-    let caller = connection.caller.clone();
-    let events = stream::unfold(Some(connection), move |connection| async move {
-        let notification = connection.as_ref()?.notification().await?;
+fn notifications(line: Arc<Line>, one_session: bool) -> Response {
+    let events = stream::unfold(Some(Streamed(line.clone())), move |connection| async move {
+        let notification = connection.as_ref()?.0.link.notification().await?;
         let event = Event::default().data(wire::notification(&notification));
         Some(match notification {
             Notification::Event { event: logged, .. } if one_session => {
@@ -227,6 +270,6 @@ fn notifications(connection: Arc<Connection>, one_session: bool) -> Response {
     // Some proxies hold the headers back until the body begins.
     let events = stream::iter([Event::default().comment("")])
         .chain(events)
-        .take_until(async move { caller.ended().await });
+        .take_until(async move { line.ended().await });
     Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response()
 }

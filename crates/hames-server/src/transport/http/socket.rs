@@ -6,15 +6,13 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{Extension, State};
-use axum::response::Response;
 use futures_util::{SinkExt, StreamExt, sink, stream};
 use hames_protocol::wire;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-use super::{Access, Site};
-use crate::Connection;
-use crate::transport::carry;
+use super::{Reply, Site};
+use crate::transport::{Access, Line, carry};
 
 /// A client that is silent for this long is pinged, and after as long again taken for gone.
 const SILENCE: Duration = Duration::from_secs(30);
@@ -23,16 +21,17 @@ pub(super) async fn upgrade(
     State(site): State<Arc<Site>>,
     Extension(access): Extension<Access>,
     upgrade: WebSocketUpgrade,
-) -> Response {
+) -> Reply {
     let upgrade = upgrade
         .protocols(["hames"])
         .read_buffer_size(8 << 10)
         .max_message_size(access.longest())
         .max_frame_size(access.longest());
-    upgrade.on_upgrade(move |socket| site.clients.track_future(serve(access.connect(&site), socket)))
+    let line = site.connect(access).await?;
+    Ok(upgrade.on_upgrade(move |socket| site.clients.track_future(serve(line, socket))))
 }
 
-async fn serve(connection: Connection, socket: WebSocket) {
+async fn serve(line: Line, socket: WebSocket) {
     let (output, input) = socket.split();
     let output = &Mutex::new(output);
     let send = async |message| output.lock().await.send(message).await;
@@ -59,7 +58,6 @@ async fn serve(connection: Connection, socket: WebSocket) {
             }
         }
     });
-    carry(connection, incoming, sink::unfold((), async |(), line: String| send(Message::text(line)).await))
-        .await;
+    carry(line, incoming, sink::unfold((), async |(), text: String| send(Message::text(text)).await)).await;
     let _ = timeout(Duration::from_millis(100), send(Message::Close(None))).await;
 }

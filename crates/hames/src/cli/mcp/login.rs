@@ -1,13 +1,12 @@
 //! `hames mcp login`.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use clap::Args;
 use hames::protocol::methods::Setup;
 
 use crate::cli::output::{print, progress};
-use crate::cli::{Failure, host};
+use crate::cli::{Failure, browser, host};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -39,7 +38,7 @@ pub async fn run(LoginArgs { name, no_open, remove }: LoginArgs, setup: &Setup) 
     );
     print(login.page())?;
     if !no_open {
-        open(login.page(), setup);
+        browser::open(login.page(), setup);
     }
     let (sender, pasted) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || {
@@ -54,14 +53,4 @@ pub async fn run(LoginArgs { name, no_open, remove }: LoginArgs, setup: &Setup) 
     login.finish(&returned).await.map_err(failed)?;
     progress(&format!("you are logged in to `{name}`, also in sessions that are open"));
     Ok(())
-}
-
-#[allow(clippy::disallowed_methods, reason = "the user's browser is meant to outlive hames")]
-fn open(page: &str, setup: &Setup) {
-    let usual = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
-    let browser =
-        setup.env.get("BROWSER").filter(|browser| !browser.is_empty()).map_or(usual, String::as_str);
-    let mut command = tokio::process::Command::new(browser);
-    let _the_address_is_printed =
-        command.arg(page).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
 }

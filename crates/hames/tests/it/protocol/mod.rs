@@ -1,5 +1,6 @@
 //! `hames serve` and the daemon, spoken to as a program in another language would.
 
+mod browser;
 mod conformance;
 mod daemon;
 mod hosts;
