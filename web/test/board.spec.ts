@@ -270,8 +270,11 @@ for (const [flag, cap, said] of [
     await expect(part(row, "detail")).toContainText(said);
     await expect(page.locator("#limits")).not.toContainText("$");
     expect(board.model.requests).toHaveLength(2);
+    const outcomes = () => board.rows("SELECT outcome FROM tasks").flat();
+    await expect.poll(outcomes).toEqual(["limit"]);
+    await page.reload();
     await button(row, "Compare").click();
-    await expect.poll(() => board.rows("SELECT outcome FROM tasks").flat()).toEqual(["limit", "limit"]);
+    await expect.poll(outcomes).toEqual(["limit", "limit"]);
     expect(board.model.requests).toHaveLength(4);
   });
 }
