@@ -8,6 +8,7 @@ use std::{env, fs};
 use flate2::Compression;
 use flate2::read::GzEncoder;
 
+#[allow(clippy::disallowed_methods, reason = "Cargo speaks to a build script through variables")]
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=dist");
     let (out, mut table) = (env::var("OUT_DIR").map_err(io::Error::other)?, String::new());
