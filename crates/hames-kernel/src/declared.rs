@@ -66,6 +66,7 @@ impl CallContext {
             session: self.root_id().clone(),
             call,
             key: format!("{session}:{call}"),
+            epoch: self.turn.session.root().journal.epoch,
             tool: tool.into(),
             arguments: arguments.clone(),
             labels: self.labels(),

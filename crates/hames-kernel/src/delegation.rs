@@ -67,6 +67,12 @@ pub struct TreeLimits {
     pub parallel: usize,
 }
 
+impl Default for TreeLimits {
+    fn default() -> Self {
+        Self { count: 200, depth: 3, parallel: 8 }
+    }
+}
+
 /// Where an agent stands in its tree.
 pub(crate) struct Above {
     pub root: Turn,

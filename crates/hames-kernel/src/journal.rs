@@ -92,7 +92,7 @@ pub(crate) struct Journal {
     pub id: SessionId,
     pub store: Arc<dyn Store>,
     pub state: watch::Sender<State>,
-    epoch: Epoch,
+    pub epoch: Epoch,
     head: Arc<Mutex<Head>>,
     live: broadcast::Sender<Notification>,
     closed: watch::Sender<bool>,
@@ -192,6 +192,7 @@ impl Journal {
     }
 
     pub fn delta(&self, delta: Delta) {
+        self.store.share(&self.id, &delta);
         let _ = self.live.send(Notification::Delta { session: self.id.clone(), delta });
     }
 

@@ -59,6 +59,8 @@ pub use lineup::{Assembler, Lineup};
 pub use opening::Opening;
 pub use repair::{Cause, repair};
 pub use replay::replay;
+#[doc(hidden)]
+pub use replay::{end_of, glance};
 pub use request::transcribe;
 pub use secrets::Secrets;
 pub use session::{Session, SessionError, new_session_id};

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use hames_protocol::*;
 
 use crate::delegation::Above;
+use crate::drive::ended;
 use crate::journal::{Journal, Loaded, entries, load};
 use crate::parts::{Checkpoints, Epoch, Parts, Signer, Store, StoreError};
 use crate::restore::restore;
 use crate::session::judge;
-use crate::{Cause, Lineup, Session, SessionError, State, new_session_id, repair};
+use crate::{Cause, Halt, Lineup, Session, SessionError, State, new_session_id, repair};
 
 /// A stored session, locked and read. Its state decides which parts it is then opened with.
 pub struct Opening {
@@ -77,6 +78,19 @@ impl Opening {
     pub async fn judge(self, turn: Option<u64>, accepted: bool) -> Result<(), SessionError> {
         let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new(), None);
         let outcome = judge(&journal, turn, accepted).await;
+        journal.close().await;
+        outcome
+    }
+
+    /// Ends the open turn as failed, which needs no parts, and then lets go of the session.
+    #[doc(hidden)]
+    pub async fn give_up(self, why: String) -> Result<(), StoreError> {
+        let journal = Journal::new(self.id, self.store, self.epoch, self.loaded, Vec::new(), None);
+        let ending = |state: &State| {
+            let end = state.turn.as_ref().map(|turn| ended(turn, Err(Halt::Failed(why))).into());
+            entries(Actor::Kernel, repair(state, Cause::Abandoned).into_iter().chain(end))
+        };
+        let outcome = journal.log_with(ending).await;
         journal.close().await;
         outcome
     }

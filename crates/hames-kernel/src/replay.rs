@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use hames_protocol::{Event, Kind, ModelProfile, Payload, RequestStarted, SessionId, TurnEnded};
 
-use crate::SessionError;
 use crate::journal::{failed, load};
 use crate::parts::{Request, Store, StoreError};
 use crate::request::derive;
 use crate::state::images;
+use crate::{SessionError, State};
 
 /// The first event of this kind that `is_it` picks.
 pub(crate) async fn find(
@@ -28,6 +28,11 @@ pub(crate) async fn find(
         }
         after = last;
     }
+}
+
+/// A session's state, and the number of the last event in it. Another process may be writing it.
+pub async fn glance(store: &dyn Store, id: &SessionId) -> Result<(u64, State), StoreError> {
+    load(store, id, u64::MAX, drop).await.map(|loaded| (loaded.head.seq, loaded.state))
 }
 
 /// How a turn ended, from the log alone.

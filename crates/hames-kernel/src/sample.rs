@@ -57,6 +57,7 @@ async fn attempts(turn: &Turn, mut settings: RequestSettings, aside: Option<Asid
             chosen = turn.unless_halted(routed.choose(turn)).await?;
         }
         let model = chosen.clone().unwrap_or_else(|| routed.clone());
+        turn.unless_halted(session.journal.store.pace(model.profile())).await??;
         let mut attempt = begin(turn, &*model, &settings, &aside).await?;
         let mut error = match turn.unless_halted(attempt.send(session, &*model)).await {
             Ok(Ok((reply, usage))) => {

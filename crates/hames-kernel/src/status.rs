@@ -2,11 +2,34 @@
 
 use std::sync::Arc;
 
+use hames_protocol::SessionId;
 use hames_protocol::methods::{Activity, Approval, Mode, Share, Status};
 
 use crate::parts::Isolation;
 use crate::session::Running;
 use crate::{Fill, Session, State, Turn, budget};
+
+#[doc(hidden)]
+impl State {
+    pub fn last_turn(&self) -> u64 {
+        self.last.turn
+    }
+
+    /// The calls that wait for a person, for a reader who has none of the session's tools.
+    pub fn approvals(&self, session: &SessionId) -> Vec<Approval> {
+        let parked = self.calls.values().filter(|open| open.is_parked());
+        let approvals = parked.filter_map(|open| {
+            let (asked, mut written) =
+                (open.asked.clone()?, crate::arguments::json(&open.call).unwrap_or_default());
+            let inner = written
+                .get_mut("arguments")
+                .filter(|_| open.call.name == "tool_call")
+                .map(|inner| inner.take());
+            Some(Approval { session: session.clone(), asked, arguments: inner.unwrap_or(written) })
+        });
+        approvals.collect()
+    }
+}
 
 impl Session {
     /// What it is doing.

@@ -19,4 +19,6 @@ mod work;
 
 pub use composer::{Composed, Composer, Modes, SharedSetup};
 pub use connection::Connection;
+#[doc(hidden)]
+pub use peer::Peer;
 pub use server::{Server, ServerOptions};

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 /// When a client falls this far behind, its subscriptions wait and later catch up from the log.
 const QUEUE: usize = 64;
 
+#[doc(hidden)]
 pub struct Peer {
     sender: mpsc::Sender<Notification>,
     asked: Mutex<HashMap<u64, oneshot::Sender<Result<Value, RpcError>>>>,
@@ -32,6 +33,7 @@ pub struct Asked<'a> {
     is_sent: bool,
 }
 
+#[doc(hidden)]
 impl Peer {
     pub fn new() -> (Self, mpsc::Receiver<Notification>) {
         let (sender, receiver) = mpsc::channel(QUEUE);

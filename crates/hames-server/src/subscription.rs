@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use hames_protocol::methods::{Approval, Ask, SubscribeParams};
 use hames_protocol::*;
 use tokio_util::task::AbortOnDropHandle;
@@ -50,7 +51,16 @@ impl Caller {
         self.peer.subscriptions.lock().remove(session).inspect(|end| end.cancel());
     }
 
+    /// Goes on for as long as another process writes the log, if the store can tell.
     async fn replay(&self, session: &SessionId, mut after: u64) {
+        if let Some(mut news) = self.server.store.follow(session, after) {
+            while let Some(notification) = news.next().await
+                && !matches!(notification, Notification::Closed { .. })
+            {
+                self.peer.tell(notification).await;
+            }
+            return;
+        }
         while let Ok(page) = self.server.store.read(session, after).await
             && !page.is_empty()
         {

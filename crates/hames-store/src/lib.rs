@@ -1,3 +1,4 @@
+//! Where sessions are kept: one JSONL log each, their blobs, and a disposable index; or PostgreSQL.
 
 mod accounts;
 pub mod audit;
@@ -8,6 +9,7 @@ pub mod identity;
 mod index;
 mod jsonl;
 mod memory;
+pub mod postgres;
 mod reader;
 pub mod scan;
 mod summary;

@@ -102,6 +102,7 @@ pub fn register(runtime: Runtime) -> Runtime {
             plain(|wiring| Part::Store(Arc::new(JsonlStore::new(wiring.host.data_folder.clone())))),
         )
         .with("memory", plain(|_| Part::Store(Arc::<MemoryStore>::default())))
+        .with("postgres", factories::postgres::build)
         .with(environment::LOCAL, |row, wiring| Ok(Part::Env(environment::local(row.settings()?, wiring)?.0)))
         // Whatever its settings, which a server's own flags may have meant for its coding sessions.
         .with("none", |_, _| Ok(Part::Env(Arc::new(hames_env::Absent))))

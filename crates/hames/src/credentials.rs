@@ -52,6 +52,8 @@ const OTHER_PROVIDER_KEYS: &[&str] = &[
     "ANTHROPIC_CUSTOM_HEADERS",
     "OPENAI_CUSTOM_HEADERS",
     "HAMES_TOKEN",
+    "HAMES_FLEET_SECRET",
+    crate::factories::postgres::URL_VARIABLE,
     crate::record::IDENTITY_KEY,
     "AWS_BEARER_TOKEN_BEDROCK",
     "AZURE_OPENAI_AD_TOKEN",

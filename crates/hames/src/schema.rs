@@ -17,6 +17,7 @@ fn properties<T: JsonSchema>(generator: &mut SchemaGenerator) -> Map<String, Val
 fn of_built_in(implementation: &str, generator: &mut SchemaGenerator) -> Map<String, Value> {
     let of = match implementation {
         environment::LOCAL => properties::<environment::Local>,
+        "postgres" => properties::<factories::postgres::Settings>,
         "remote" => properties::<environment::Remote>,
         routing::HTTP => properties::<hames_models::Settings>,
         "default" => properties::<hames_agent::DefaultDriver>,

@@ -2104,6 +2104,8 @@ export type ToolCall = {
   call: number;
   /** Names this call among all others, also after a restart: an idempotency key for what the tool does. */
   key: string;
+  /** Counts the session's writers. Once you have seen a higher one for this session, refuse the call: its sender was replaced. */
+  epoch: number;
   /** The tool. */
   tool: string;
   /** Its arguments, which fit its schema. */

@@ -55,6 +55,8 @@ export interface Call {
   session: string;
   /** Names this call among all others, also after a restart: an idempotency key for what the tool does. */
   key: string;
+  /** Counts the session's writers. A call with a lower one than you have seen comes from one that was replaced. */
+  epoch: number;
   labels: Record<string, string>;
   /** Aborted when the tool should stop. */
   signal: AbortSignal;
@@ -93,11 +95,12 @@ export function tool<T = unknown>({ name, description, input, readOnly, ask = tr
     name,
     spec: { name, description, parameters, effects: readOnly ? "read_only" : "external" },
     ask,
-    async serve({ session, key, labels, arguments: given }, signal) {
+    async serve({ session, key, epoch = 0, labels, arguments: given }, signal) {
       const refuse = (issues: string) => new Invalid(`the tool did not run, as its arguments are wrong: ${issues}`);
       const value = await run(input ? await check(input, given, refuse) : (given as T), {
         session,
         key,
+        epoch,
         labels,
         signal,
       });

@@ -1,8 +1,9 @@
 use std::path::Path;
 
 use async_trait::async_trait;
+use futures_util::stream::BoxStream;
 use hames_protocol::methods::{ListParams, SearchHit, SessionSummary};
-use hames_protocol::{Event, Hash, SessionId};
+use hames_protocol::{Delta, Event, Hash, ModelProfile, Notification, SessionId};
 
 /// Counts a session's writers. Only the latest may append.
 pub type Epoch = u64;
@@ -63,6 +64,20 @@ pub trait Store: Send + Sync {
 
     /// Events that hold every word of `query`, the best first.
     async fn search(&self, query: &str, limit: u32) -> Result<Vec<SearchHit>, StoreError>;
+
+    /// The events after `after` as any process writes them, and the deltas that it [shares](Self::share). It yields
+    /// `Closed` whenever the log has no writer, and ends with the session. `None` if the store cannot do that.
+    fn follow(&self, _session: &SessionId, _after: u64) -> Option<BoxStream<'static, Notification>> {
+        None
+    }
+
+    /// Passes a piece of a reply on to those who [follow](Self::follow) the session. It must not wait.
+    fn share(&self, _session: &SessionId, _delta: &Delta) {}
+
+    /// Waits until a limit that all users of the store share admits another request to `model`.
+    async fn pace(&self, _model: &ModelProfile) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// The right to append to a log.

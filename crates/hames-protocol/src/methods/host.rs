@@ -37,6 +37,9 @@ pub struct ToolCall {
     pub call: CallId,
     /// Names this call among all others, also after a restart: an idempotency key for what the tool does.
     pub key: String,
+    /// Counts the session's writers. Once you have seen a higher one for this session, refuse the call: its sender was replaced.
+    #[serde(default)]
+    pub epoch: u64,
     /// The tool.
     pub tool: String,
     /// Its arguments, which fit its schema.

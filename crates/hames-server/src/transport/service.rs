@@ -30,6 +30,8 @@ pub trait Service: Send + Sync {
 pub struct Access {
     /// The limits of a minted one.
     pub grant: Option<Arc<Grant>>,
+    /// Whose it is, where a service has several.
+    pub tenant: String,
 }
 
 /// A connection, as a transport holds it.
@@ -46,7 +48,7 @@ pub trait Link: Client {
 impl Service for Server {
     async fn admit(&self, token: &str) -> Option<Access> {
         let grant = tokens::verify(self.options.token.as_deref()?, token)?;
-        Some(Access { grant: grant.map(Arc::new) })
+        Some(Access { grant: grant.map(Arc::new), ..Access::default() })
     }
 
     async fn connect(self: Arc<Self>, access: &Access) -> Result<Box<dyn Link>, RpcError> {

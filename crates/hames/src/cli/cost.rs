@@ -17,8 +17,7 @@ pub async fn run(args: CostArgs) -> Result<(), Failure> {
     args.reprice
         .iter()
         .for_each(|model| progress(&format!("hames: these are the same tokens at the prices of {model}")));
-    let store = runtime.store(&setup)?;
-    let client = &*runtime.connect(store);
+    let client = &*host::client(&setup)?;
     let session = match args.session {
         Some(id) if id == "latest" => Some(client.call(FindParams::Latest(setup.folder.clone())).await?),
         Some(id) => Some(client.call(FindParams::Id(id)).await?),

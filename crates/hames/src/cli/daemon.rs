@@ -16,6 +16,7 @@ use tokio::net::UnixStream;
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::exec::Signals;
+use super::far::FarServer;
 use super::output::{print, print_json, progress};
 use super::{Failure, host, serve};
 
@@ -24,10 +25,11 @@ const UNLOAD_AFTER: Duration = Duration::from_secs(1);
 const LINGER_SECONDS: f64 = 60.0;
 const PATIENCE: Duration = Duration::from_secs(20);
 /// All that it gets of its first client's environment. Sessions get their own client's.
-const VARIABLES: [&str; 8] = [
+const VARIABLES: [&str; 9] = [
     "HOME",
     "HAMES_HOME",
     "HAMES_DAEMON_LINGER",
+    "HAMES_DATABASE_URL",
     "XDG_CONFIG_HOME",
     "XDG_DATA_HOME",
     "TZ",
@@ -130,6 +132,9 @@ impl Place {
 
 /// Connects to the daemon. It is started if none runs, and one of another build is replaced if it is idle.
 pub async fn connect(setup: &Setup) -> Result<Arc<dyn Client>, Failure> {
+    if let Some(far) = FarServer::named(setup)? {
+        return Ok(far);
+    }
     let (place, since, mut started) = (Place::of(setup)?, Instant::now(), None::<tokio::process::Child>);
     let log = place.folder.join("log");
     while since.elapsed() < PATIENCE {

@@ -18,8 +18,11 @@ pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
     host(setup).map(Runtime::new)
 }
 
-/// A client of a server in this process.
+/// A client of a server in this process, or of the one at `HAMES_URL`.
 pub fn client(setup: &Setup) -> Result<Arc<dyn Client>, Failure> {
+    if let Some(far) = super::far::FarServer::named(setup)? {
+        return Ok(far);
+    }
     let runtime = runtime(setup)?;
     let store = runtime.store(setup)?;
     Ok(runtime.connect(store).into())

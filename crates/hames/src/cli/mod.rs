@@ -11,6 +11,7 @@ mod cost;
 mod daemon;
 mod doctor;
 mod exec;
+mod far;
 mod host;
 mod import;
 mod loaded;

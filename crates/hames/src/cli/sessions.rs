@@ -27,7 +27,11 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
     )?;
     let runtime = host::runtime(&setup)?;
     let store = runtime.store(&setup)?;
-    let client = &*runtime.connect(store.clone());
+    let far = super::far::FarServer::named(&setup)?;
+    if far.is_some() && matches!(command, SessionsCommand::Export { .. } | SessionsCommand::Import { .. }) {
+        return Err(Failure::usage("export and import work on the store itself; unset HAMES_URL"));
+    }
+    let client = &*far.unwrap_or_else(|| runtime.connect(store.clone()).into());
     let find = async |id: Option<String>| {
         client.call(id.map_or_else(|| FindParams::Latest(setup.folder.clone()), FindParams::Id)).await
     };

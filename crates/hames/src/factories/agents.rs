@@ -52,11 +52,11 @@ fn worktrees(settings: &Settings, wiring: &Wiring) -> Worktrees {
 }
 
 pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
-    let settings: Settings = row.settings()?;
+    let (settings, usual) = (row.settings::<Settings>()?, TreeLimits::default());
     let limits = TreeLimits {
-        count: settings.max_agents.map_or(200, NonZeroU64::get),
-        depth: settings.max_depth.map_or(3, NonZeroU32::get),
-        parallel: settings.max_parallel.map_or(8, NonZeroU32::get) as usize,
+        count: settings.max_agents.map_or(usual.count, NonZeroU64::get),
+        depth: settings.max_depth.map_or(usual.depth, NonZeroU32::get),
+        parallel: settings.max_parallel.map_or(usual.parallel, |most| most.get() as usize),
     };
     let roles = Roles::find(&super::skills::places(wiring), &wiring.workers.borrow());
     wiring.has_roles.set(roles.has_own());

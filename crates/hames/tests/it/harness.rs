@@ -20,6 +20,8 @@ pub struct World {
     pub home: PathBuf,
     pub project: PathBuf,
     pub model: ScriptedModel,
+    /// Further variables for every command.
+    pub variables: Vec<(&'static str, String)>,
     /// Who runs the commands, if not the tester.
     user: Option<u32>,
     binary: String,
@@ -50,6 +52,7 @@ impl World {
             home,
             project,
             model: ScriptedModel::start().unwrap(),
+            variables: Vec::new(),
             user: None,
             binary: BINARY.into(),
             _scratch: scratch,
@@ -86,7 +89,8 @@ impl World {
             .env_clear()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .env("HOME", &self.root)
-            .env("HAMES_HOME", &self.home);
+            .env("HAMES_HOME", &self.home)
+            .envs(self.variables.clone());
         command.env("TMPDIR", self.root.join("tmp")).current_dir(&self.project);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

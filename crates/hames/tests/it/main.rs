@@ -30,6 +30,7 @@ mod memory;
 mod network;
 mod permissions;
 mod plugins;
+mod postgres;
 mod project;
 mod protocol;
 mod providers;

@@ -15,7 +15,7 @@ fn root() -> &'static Path {
 fn part_crates_depend_on_the_kernel_and_the_protocol_alone() {
     let crates = names(&root().join("crates"));
     assert!(crates.len() > 5);
-    for name in crates.iter().filter(|name| *name != "hames") {
+    for name in crates.iter().filter(|name| !["hames", "hames-fleet"].contains(&name.as_str())) {
         let manifest: toml::Table =
             fs::read_to_string(root().join("crates").join(name).join("Cargo.toml")).unwrap().parse().unwrap();
         for dependency in manifest["dependencies"]

@@ -31,9 +31,11 @@ class ClientOptions(TypedDict, total=False):
 
 
 class AsyncHames:
-    """Starts a server of its own, or connects to the one at `address`: a URL, or the path of a Unix socket."""
+    """Starts a server of its own, or connects to the one at `address` or HAMES_URL: a URL, or a Unix socket's path."""
 
     def __init__(self, address: str | os.PathLike[str] | None = None, **options: Unpack[ClientOptions]) -> None:
+        if address is None and not options.keys() & {"binary", "args", "env"}:
+            address = os.environ.get("HAMES_URL") or None
         fitting = ("binary", "args", "env", "host") if address is None else ("token", "reconnect", "host")
         if stray := options.keys() - fitting:
             way = "without" if address is None else "with"

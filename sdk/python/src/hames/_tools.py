@@ -34,6 +34,8 @@ class Call:
     labels: dict[str, str]
     cancelled: threading.Event = field(default_factory=threading.Event)
     """Set when the tool should stop. An async tool is also cancelled."""
+    epoch: int = 0
+    """Counts the session's writers. A call with a lower one than you have seen comes from one that was replaced."""
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Tool(Generic[P, R]):
         return self._function(*args, **kwargs)
 
     async def _run(self, asked: ToolCall) -> ToolResult:
-        call = Call(asked["session"], asked["key"], asked["labels"])
+        call = Call(asked["session"], asked["key"], asked["labels"], epoch=asked.get("epoch", 0))
         try:
             checked = self._model.model_validate_json(to_json(asked["arguments"]))
         except Exception as error:

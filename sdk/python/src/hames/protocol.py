@@ -2149,6 +2149,8 @@ class ToolCall(TypedDict):
     """Its number there."""
     key: str
     """Names this call among all others, also after a restart: an idempotency key for what the tool does."""
+    epoch: int
+    """Counts the session's writers. Once you have seen a higher one for this session, refuse the call: its sender was replaced."""
     tool: str
     """The tool."""
     arguments: Any

@@ -125,7 +125,8 @@ async fn call(setup: Setup, tool: String, arguments: Value) -> Result<String, Fa
         ("model", "llamacpp/none".into()),
         ("parts.tool.mcp.enabled", false.into()),
     ];
-    let setup = Setup { entry: hames::packages::TEST.into(), ..with(setup, &settings) };
+    let mut setup = Setup { entry: hames::packages::TEST.into(), ..with(setup, &settings) };
+    setup.env.remove("HAMES_URL");
     let (client, options) = (
         host::client(&setup)?,
         TurnOptions { call: Some(OnlyCall { tool, arguments }), ..TurnOptions::default() },

@@ -1,0 +1,5 @@
+//! The store on a real PostgreSQL server.
+
+mod cluster;
+mod replicas;
+mod store;
