@@ -138,7 +138,11 @@ def python() -> str:
             signature = f'self, method: Literal["{method}"], params: {params}, /'
             lines += ["    @overload", f"    {prefix}def __call__({signature}) -> {result}: ..."]
         classes.append("\n".join(lines))
-    head = f'"""The protocol\'s types.\n\n{NOTICE}\n"""\n\nfrom __future__ import annotations\n\n'
+    head = f'"""The protocol\'s types.\n\n{NOTICE}\n"""\n\n'
+    head += (
+        "# Each overload takes another method's name, so none overlaps; there are too many for mypy to check that.\n"
+    )
+    head += '# mypy: disable-error-code="performance-limit"\n\nfrom __future__ import annotations\n\n'
     head += "from typing import Any, Literal, NotRequired, Protocol, TypeAlias, TypedDict, overload"
     return "\n\n\n".join([head, *classes, *aliases]) + "\n"
 

@@ -181,6 +181,20 @@ test("a lost connection catches up with each step once, and a killed daemon's tu
   await expect(transcript(app).locator(".prose")).toHaveText(["Step 1.", "Step 2.", "Step 3.", "Step 4.", "Counted."]);
 });
 
+test("a session that asks first still does after the daemon has let go of it", async ({ app, world }) => {
+  const write = (path: string) => [call("write", { path, content: "" })];
+  world.model.on("Write", write("one"), write("two"));
+  await app.getByLabel("Mode", { exact: true }).selectOption({ label: "Ask first" });
+  await say(app, "Write");
+  await expect(button(app, "Allow once")).toBeVisible();
+  await app.goto("about:blank");
+  await world.hames("daemon", "stop");
+  await app.goto(`${world.url}/#/inbox`);
+  await button(app, "Allow once").click();
+  await expect(app.getByRole("region", { name: /two\?/ })).toBeVisible();
+  expect([world.read("one"), world.read("two")]).toEqual(["", undefined]);
+});
+
 test("what a model or a tool writes stays text", async ({ app, world }) => {
   const markup = `<img src="${world.model.url}/a" onerror="document.title='ran'"><script>document.title='ran'</script>`;
   const links = `![a chart](${world.model.url}/b) [click](javascript:alert(1)) [inward](#/inbox) [out](https://example.com/)`;

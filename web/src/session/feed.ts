@@ -9,7 +9,7 @@ import { useEffect, useMemo } from "react";
 import { messageOf } from "../format";
 import { call, hames, standing, type Method, type Params, type Result } from "../server/connection";
 import { refresh } from "../server/queries";
-import { useWatched, Watched } from "../store";
+import { store, stored, useWatched, Watched } from "../store";
 import { Log } from "./log";
 
 const POLL_MS = 600;
@@ -17,11 +17,18 @@ const FRAME_MS = 40;
 /** The events after which the status may be another. */
 const STATUS_CHANGES = /^(turn|approval|state|model|history)\.|^(request|tool)\.finished/;
 
+/** A mode is not in the log. Without this, a session that may only plan would come back free to edit. */
+export function keepMode(session: string, mode?: protocol.Mode): void {
+  const narrow = mode === "plan" || mode === "ask" ? mode : undefined;
+  if (stored(`mode:${session}`) !== narrow) store(`mode:${session}`, narrow);
+}
+
 /** A session that is not open is opened with the defaults of `hames web`. An open one keeps its own setup. */
 export async function act<M extends Method>(method: M, params: Params<M> & { session: string }): Promise<Result<M>> {
   await call("session/status", { session: params.session }).catch((error) => {
     if (!(error instanceof errors.NotFound)) throw error;
-    return call("session/resume", { session: params.session });
+    const setup = { config: { mode: stored(`mode:${params.session}`) } };
+    return call("session/resume", { session: params.session, setup });
   });
   return call(method, params).finally(() => void refresh("session/list"));
 }
@@ -130,6 +137,7 @@ export class Feed {
     this.#statusIsStale = false;
     try {
       const status = await call("session/status", { session: this.session });
+      keepMode(this.session, status.mode);
       // Until the log has caught up, a job cannot be told from the command of a call.
       this.#statusIsStale ||= this.#isFollowing && status.seq > this.log.seq;
       const running = [...this.log.commands.values()];

@@ -10,7 +10,7 @@ import { call } from "../server/connection";
 import { refresh, useCall } from "../server/queries";
 import { Sessions, titleOf, useProject, useProjects } from "../server/sessions";
 import { Composer } from "../session/Composer";
-import { started } from "../session/feed";
+import { keepMode, started } from "../session/feed";
 import { inputOf, type Message } from "../session/message";
 import { ModeSelect, ModelButton } from "../session/Settings";
 import { store, stored } from "../store";
@@ -86,6 +86,7 @@ export function NewTask() {
       ? call("session/resume", { session: tried.session, setup })
       : call("session/create", { setup }));
     const { session, notices } = opened;
+    keepMode(session, mode);
     store("starting", { key: message.key, session });
     await call("turn/start", { session, ...(await inputOf(message, session)) });
     notices.forEach((notice) => tell(notice, "warning"));

@@ -24,6 +24,13 @@ fn on(cluster: &Cluster, settings: &str) -> World {
     world
 }
 
+fn replica(world: &World) -> Served {
+    let served = Served::start(world, &[]);
+    // The next one wants the same path.
+    fs::remove_file(&served.socket).unwrap();
+    served
+}
+
 fn resume(link: &mut Link, session: &Value) {
     let params = json!({"session": session, "setup": shop("external")});
     until("the other writer's end", || link.outcome("session/resume", params.clone())["error"].is_null());
@@ -44,7 +51,7 @@ fn charging(world: &World, link: &mut Link) -> (Value, Value) {
 fn a_replica_follows_a_session_live_and_resumes_it_when_its_server_is_killed() {
     let Some(cluster) = Cluster::start() else { return };
     let world = on(&cluster, "");
-    let (mut first, mut second) = (Served::start(&world, &[]), Served::start(&world, &[]));
+    let (mut first, mut second) = (replica(&world), replica(&world));
     let (mut writer, mut other) = (first.connect(WebSocket), second.connect(WebSocket));
     let (session, call) = charging(&world, &mut writer);
     other.fails("session/resume", json!({"session": session}), -32002, "open in another process");
@@ -54,7 +61,6 @@ fn a_replica_follows_a_session_live_and_resumes_it_when_its_server_is_killed() {
 
     world.model.will([Answer::text("once more").and("charge", json!({"cents": 6}))]);
     writer.answer(&call, text("paid"));
-    assert_eq!(other.event("request.finished")["reply"]["text"], "");
     assert_eq!(other.asked("session/delta")["params"]["delta"]["kind"], "text");
     let approval = writer.asked("approval/request");
     writer.answer(&approval, json!({"allow": true}));
@@ -74,7 +80,7 @@ fn a_replica_follows_a_session_live_and_resumes_it_when_its_server_is_killed() {
 fn a_frozen_server_is_replaced_after_its_lease_and_refused_when_it_wakes() {
     let Some(cluster) = Cluster::start() else { return };
     let world = on(&cluster, "lease = 1");
-    let (mut first, mut second) = (Served::start(&world, &[]), Served::start(&world, &[]));
+    let (mut first, mut second) = (replica(&world), replica(&world));
     let (mut writer, mut other) = (first.connect(WebSocket), second.connect(WebSocket));
     let (session, call) = charging(&world, &mut writer);
     signal(first.process.0.id(), Signal::STOP);

@@ -29,7 +29,7 @@ pub enum Transport {
 pub struct Served {
     pub process: Server,
     pub url: String,
-    socket: String,
+    pub socket: String,
 }
 
 pub struct Link {
