@@ -1,18 +1,15 @@
 #!/usr/bin/env python3
-"""Runs an agent on the tasks in tasks.toml and prints its score.
+"""Scores another agent on tasks.toml, for comparison with `hames eval`.
 
 Needs Linux, bubblewrap, git and Python 3.11. The agent can write only to a scratch
 folder, and sees neither your home nor this repository. It keeps the network, to reach
 the model, and of your environment it gets only HAMES_API_KEY.
 
-  run.py --base-url http://127.0.0.1:8080/v1 --model NAME
-  run.py --base-url URL --model NAME --agent bare edit-typo fix-add
+  run.py --base-url URL --model NAME edit-typo fix-add
   run.py --base-url URL --model NAME --expose /opt/x --agent '/opt/x/agent {prompt}'
-  run.py --verify
 """
 
 import argparse
-import json
 import os
 import re
 import shlex
@@ -40,8 +37,7 @@ class Task:
     prompt: str
     files: dict[str, str]
     solution: str
-    check: str = ""
-    answer: str = ""
+    check: str
     may_edit: list[str] = field(default_factory=list)
 
 
@@ -49,7 +45,6 @@ class Task:
 class Agent:
     template: list[str]
     exposed: list[Path]
-    prints_events: bool = False
 
     def command(self, **values: str) -> list[str]:
         # Not str.format: a template may hold JSON or shell braces.
@@ -57,14 +52,6 @@ class Agent:
             re.sub(r"\{(\w+)\}", lambda m: values.get(m[1], m[0]), word)
             for word in self.template
         ]
-
-    def answer(self, stdout: str) -> str:
-        if not self.prints_events:
-            return stdout
-        try:
-            return str(json.loads(stdout.rstrip().split("\n")[-1])["data"]["answer"])
-        except (KeyError, TypeError, ValueError):
-            return ""
 
 
 @dataclass(frozen=True)
@@ -104,7 +91,7 @@ class Scratch:
         self,
         label: str,
         command: Sequence[str],
-        timeout: float = 30,
+        timeout: float = 60,
         agent: Agent | None = None,
     ) -> int | None:
         """Returns the exit code, or None on a timeout. Only an agent gets the network."""
@@ -112,7 +99,6 @@ class Scratch:
         env = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
             "HOME": HOME,
-            "HAMES_HOME": f"{HOME}/hames",
             "SHELL": "/bin/bash",
             "LANG": "C.UTF-8",
             # Bytecode goes stale when an edit keeps a file's size and second.
@@ -154,21 +140,10 @@ def failure(task: Task, scratch: Scratch, answer: str) -> str | None:
         intact = path.is_file() and path.read_bytes() == text.encode()
         if not intact and name not in task.may_edit:
             return f"changed {name}"
-    if not re.search(task.answer, answer, re.IGNORECASE):
-        return "wrong answer"
-    if not scratch.bash("check", task.check):
+    exported = shlex.quote(answer.replace("\0", "")[-30_000:])
+    if not scratch.bash("check", f"export ANSWER={exported}\n{task.check}"):
         return "check failed"
     return None
-
-
-def verify(task: Task, folder: Path) -> str | None:
-    # The prompt stands in for the answer, so that repeating the question cannot pass.
-    if not failure(task, Scratch.create(folder / "untouched", task), task.prompt):
-        return "passes untouched"
-    scratch = Scratch.create(folder / "solved", task)
-    if not scratch.bash("solution", task.solution):
-        return "the solution failed"
-    return failure(task, scratch, scratch.output("solution.stdout"))
 
 
 def attempt(
@@ -179,28 +154,19 @@ def attempt(
         base_url=args.base_url.rstrip("/"), model=args.model, prompt=task.prompt
     )
     code = scratch.run("agent", command, args.timeout, agent)
-    reason = failure(task, scratch, agent.answer(scratch.output("agent.stdout")))
+    reason = failure(task, scratch, scratch.output("agent.stdout"))
     if reason and code != 0:
         reason += "; timed out" if code is None else f"; agent exited with {code}"
     return reason
 
 
 def choose_agent(name: str, exposed: list[Path]) -> Agent:
-    if name == "hames":
-        binary = Path(os.environ.get("HAMES_BIN", REPOSITORY / "target/release/hames"))
-        binary = binary.resolve()
-        if not binary.is_file():
-            sys.exit(f"{binary} is missing: run `cargo build --release`")
-        template = [str(binary), "exec", "--base-url", "{base_url}"]
-        template += ["--model", "{model}", "--context-window", "8192"]
-        template += ["--max-steps", MAX_STEPS, "--json", "{prompt}"]
-        return Agent(template, [binary, *exposed], prints_events=True)
     if name == "bare":
         script = HERE / "bare.py"
         arguments = ["{base_url}", "{model}", MAX_STEPS, "{prompt}"]
         return Agent(["python3", str(script), *arguments], [script, *exposed])
     if "{prompt}" not in name:
-        sys.exit("--agent must be hames, bare or a command that contains {prompt}")
+        sys.exit("--agent must be bare or a command that contains {prompt}")
     return Agent(shlex.split(name), exposed)
 
 
@@ -210,12 +176,12 @@ def parse_arguments(names: Sequence[str]) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("tasks", nargs="*", help=f"default: all of {', '.join(names)}")
-    add("--base-url", help="a Chat Completions endpoint, ending in /v1")
-    add("--model")
+    add("--base-url", required=True, help="a Chat Completions endpoint, ending in /v1")
+    add("--model", required=True)
     add(
         "--agent",
-        default="hames",
-        help="hames (default; HAMES_BIN overrides its path), bare, or a command that "
+        default="bare",
+        help="bare (the default), or a command that "
         "prints its answer; {prompt}, {base_url} and {model} are filled in",
     )
     add(
@@ -228,16 +194,9 @@ def parse_arguments(names: Sequence[str]) -> argparse.Namespace:
     )
     add("--timeout", type=float, default=300, help="seconds per task (default: 300)")
     add("--out", type=Path, help="where to make the transcript folder (default: temp)")
-    add(
-        "--verify",
-        action="store_true",
-        help="test that each check fails at the start and passes on its solution",
-    )
     args = parser.parse_args()
     if unknown := [name for name in args.tasks if name not in names]:
         parser.error(f"no task {unknown[0]}; there are {', '.join(names)}")
-    if not args.verify and not (args.base_url and args.model):
-        parser.error("--base-url and --model are required")
     if args.out and args.out.resolve().is_relative_to(REPOSITORY):
         parser.error("--out must be outside the repository")
     return args
@@ -248,18 +207,18 @@ def require_sandbox() -> None:
     if not shutil.which("bwrap"):
         sys.exit("bubblewrap is missing: install it, e.g. `apt-get install bubblewrap`")
     with tempfile.TemporaryDirectory() as folder:
-        scratch = Scratch.create(Path(folder), Task("probe", "", {}, ""))
+        scratch = Scratch.create(Path(folder), Task("probe", "", {}, "", ""))
         if not scratch.bash("probe", "python3 --version; git --version"):
             sys.exit(f"the sandbox does not work: {scratch.output('probe.stderr')}")
 
 
-def main() -> int:
+def main() -> None:
     table = tomllib.loads((HERE / "tasks.toml").read_text())
     args = parse_arguments(list(table))
     names = dict.fromkeys(args.tasks or table)
     tasks = [Task(name, **table[name]) for name in names]
     exposed = [path.resolve() for path in args.expose]
-    agent = None if args.verify else choose_agent(args.agent, exposed)
+    agent = choose_agent(args.agent, exposed)
     require_sandbox()
     if args.out:
         args.out.mkdir(parents=True, exist_ok=True)
@@ -268,16 +227,14 @@ def main() -> int:
     passed = 0
     for task in tasks:
         started, folder = time.monotonic(), out / task.name
-        reason = attempt(task, folder, agent, args) if agent else verify(task, folder)
+        reason = attempt(task, folder, agent, args)
         passed += reason is None
         line = f"{'FAIL' if reason else 'pass'}  {task.name:<18}"
         line += f"{time.monotonic() - started:5.0f} s  {reason or ''}"
         print(line.rstrip(), flush=True)
-    print(f"{'Verified' if args.verify else 'Score'}: {passed}/{len(tasks)}")
+    print(f"Score: {passed}/{len(tasks)}")
     print(f"Transcripts: {out}")
-    # A low score is a measurement; a task that does not verify is a bug.
-    return int(args.verify and passed < len(tasks))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,5 +1,6 @@
 //! The sandbox and the policies, outside of any session.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hames_env::Protection;
@@ -8,7 +9,7 @@ use hames_protocol::methods::Setup;
 use hames_protocol::{Effects, RpcError, Rule, RuleKind};
 use serde_json::json;
 
-use crate::config::{Effect, Written, absolute};
+use crate::config::{Effect, Project, Written, absolute};
 use crate::listing::invalid;
 use crate::{Part, Row, Runtime, Wiring, environment};
 
@@ -43,6 +44,12 @@ impl Runtime {
         Wiring::resolve(self, setup, None)
             .and_then(|(rows, wiring)| self.environment(&rows, &wiring))
             .map_err(invalid)
+    }
+
+    /// Where a project's caches and checkpoints are kept.
+    #[doc(hidden)]
+    pub fn state_folder(&self, project: &Path) -> PathBuf {
+        Project::new(project, &self.host.data_folder).state_folder
     }
 
     /// Withdraws all trust from the project.

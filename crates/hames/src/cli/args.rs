@@ -34,6 +34,8 @@ pub enum Command {
     /// Have agents carry out the graph of tasks in a TOML file, side by side
     #[command(mut_arg("prompt", |file| file.value_name("FILE").required(true).help("The tasks. With --continue, those that are done are skipped")))]
     Run(Box<ExecArgs>),
+    /// Score models and profiles on tasks that have a check
+    Eval(Box<super::eval::EvalArgs>),
     /// Review uncommitted changes, a branch or a commit
     Review(Box<ReviewArgs>),
     /// Join a session that goes on in the daemon
@@ -367,6 +369,9 @@ pub enum SessionsCommand {
         /// Leave out all content, and keep what `hames audit verify` needs
         #[arg(long)]
         redact: bool,
+        /// `log` can be imported and verified; `atif` is a trajectory for Harbor, with the session's agents
+        #[arg(long, value_parser = ["log", "atif"], default_value = "log")]
+        format: String,
     },
     /// Print the exact body that a request had
     Request {

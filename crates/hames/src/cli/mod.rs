@@ -3,6 +3,7 @@
 mod acp;
 mod args;
 mod aside;
+mod atif;
 mod attach;
 mod audit;
 mod browser;
@@ -10,12 +11,14 @@ mod codex;
 mod cost;
 mod daemon;
 mod doctor;
+mod eval;
 mod exec;
 mod far;
 mod host;
 mod import;
 mod loaded;
 mod login;
+mod logs;
 mod mcp;
 mod memory;
 mod models;
@@ -117,6 +120,7 @@ fn dispatch() -> Result<(), Failure> {
         Command::Memory(args) => block_on(memory::run(*args)),
         Command::Exec(args) => block_on(exec::run(*args, None)),
         Command::Run(args) => block_on(tasks::run(*args)),
+        Command::Eval(args) => block_on(eval::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),
         Command::Login(args) => block_on(login::run(&args)),

@@ -67,7 +67,7 @@ pub async fn run(args: SandboxArgs) -> Result<(), Failure> {
     result
 }
 
-async fn refuse_hosts(env: &dyn Env) {
+pub async fn refuse_hosts(env: &dyn Env) {
     loop {
         if let Traffic::Wants(_) = env.traffic().await {
             env.settle(false);

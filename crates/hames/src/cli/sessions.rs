@@ -1,7 +1,7 @@
 //! `hames sessions`.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
@@ -13,9 +13,10 @@ use hames_store::bundle;
 use serde::Serialize;
 
 use super::args::{AgentArgs, SessionsArgs, SessionsCommand, Verdict};
+use super::logs::Log;
 use super::output::{inert, print, print_json, progress};
 use super::transcript::Transcript;
-use super::{Failure, host, upkeep};
+use super::{Failure, atif, host, upkeep};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -83,7 +84,22 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
         SessionsCommand::Reject(Verdict { id, turn }) => {
             Ok(client.call(JudgeParams { session: find(id).await?, turn, accepted: false }).await?)
         }
-        SessionsCommand::Export { id, output, redact } => {
+        SessionsCommand::Export { id, output, redact, format } if format == "atif" => {
+            if redact {
+                return Err(Failure::usage("a trajectory is all content; leave out --redact or --format"));
+            }
+            let (log, secrets) =
+                (Log::read(client, &find(id).await?).await?, host::runtime(&setup)?.secrets(&setup)?);
+            write_to(output.as_deref(), async |out| {
+                let document =
+                    atif::document(&*store, &log, output.as_deref().and_then(Path::parent)).await?;
+                writeln!(out, "{}", secrets.mask(format!("{document:#}")))
+                    .and_then(|()| out.flush())
+                    .map_err(|error| Failure::failed(format!("cannot write the export: {error}")))
+            })
+            .await
+        }
+        SessionsCommand::Export { id, output, redact, .. } => {
             let secrets = host::runtime(&setup)?.secrets(&setup)?;
             let holds_secret = |event: &Event| {
                 event.data.as_ref().is_some_and(|data| secrets.mask(data.get()) != data.get())
@@ -180,20 +196,23 @@ async fn export(
     redacts: impl FnMut(&Event) -> bool,
     path: Option<&Path>,
 ) -> Result<(), Failure> {
-    let exported = match path {
-        None => bundle::export(store, session, redacts, &mut BufWriter::new(io::stdout())).await,
-        Some(path) => {
-            let file = File::options().write(true).create_new(true).mode(0o600).open(path);
-            let file = file.map_err(|error| {
-                Failure::usage(format!("cannot create {}: {error}; name a new file", path.display()))
-            })?;
-            bundle::export(store, session, redacts, &mut BufWriter::new(file))
-                .await
-                .inspect_err(|_| drop(fs::remove_file(path)))
+    write_to(path, async |out| {
+        for blob in bundle::export(store, session, redacts, out).await.map_err(Failure::failed)? {
+            progress(&format!("hames: the image {blob} is lost, so the export lacks it"));
         }
-    };
-    for blob in exported.map_err(Failure::failed)? {
-        progress(&format!("hames: the image {blob} is lost, so the export lacks it"));
-    }
-    Ok(())
+        Ok(())
+    })
+    .await
+}
+
+/// Has `write` fill stdout, or a new file that stays only if it succeeds.
+async fn write_to(
+    path: Option<&Path>,
+    write: impl AsyncFnOnce(&mut BufWriter<Box<dyn Write>>) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let Some(path) = path else { return write(&mut BufWriter::new(Box::new(io::stdout()))).await };
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path).map_err(|error| {
+        Failure::usage(format!("cannot create {}: {error}; name a new file", path.display()))
+    })?;
+    write(&mut BufWriter::new(Box::new(file))).await.inspect_err(|_| drop(fs::remove_file(path)))
 }

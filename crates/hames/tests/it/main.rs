@@ -15,6 +15,7 @@ mod driver;
 mod edits;
 mod environments;
 mod escalation;
+mod eval;
 mod exec;
 mod goal;
 mod harness;
