@@ -88,6 +88,11 @@ pub enum Command {
     Memory(Box<super::memory::MemoryArgs>),
     /// Read and trust this project's configuration, hooks and servers, as they are now
     Trust(TrustArgs),
+    /// Print a shell's completions, or the man page
+    Generate {
+        /// What to print
+        kind: super::generate::Kind,
+    },
     #[command(name = hames_env::HELPER_COMMAND, hide = true)]
     Helper {
         #[arg(long)]

@@ -14,6 +14,7 @@ mod doctor;
 mod eval;
 mod exec;
 mod far;
+mod generate;
 mod host;
 mod import;
 mod loaded;
@@ -111,6 +112,7 @@ fn dispatch() -> Result<(), Failure> {
         Command::Rewind(args) => block_on(undo::rewind(args)),
         Command::Audit(args) => block_on(audit::run(args)),
         Command::Identity(args) => audit::identity(args),
+        Command::Generate { kind } => generate::run(kind),
         Command::Trust(args) => block_on(policy::trust(args)),
         Command::Loaded(args) => block_on(loaded::run(*args)),
         Command::Parts(args) => block_on(parts::run(*args)),

@@ -22,6 +22,7 @@ mod harness;
 mod hooks;
 mod images;
 mod import;
+mod install;
 mod instructions;
 mod kernel;
 mod lsp;
