@@ -2,6 +2,7 @@
 
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { createConnection } from "node:net";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
@@ -14,7 +15,7 @@ import { overWebSocket, socketUrl, type Receiver, type TokenSource, type Wire } 
 export * from "./exports.js";
 
 export interface StartOptions {
-  /** The program; by default HAMES_BIN, or `hames` on the PATH. */
+  /** The program; by default HAMES_BIN, the package's own, or `hames` on the PATH. */
   binary?: string;
   /** More flags for `hames serve`. */
   args?: string[];
@@ -51,7 +52,9 @@ function readLines(input: Readable, receiver: Receiver): void {
 
 async function child({ binary, args = [], env }: StartOptions, receiver: Receiver): Promise<Wire> {
   const variables = { ...process.env, ...env };
-  const name = binary || variables.HAMES_BIN || "hames";
+  // Not a URL, which a bundler would take for an asset that must exist.
+  const own = `${import.meta.dirname}/../bin/hames`;
+  const name = binary || variables.HAMES_BIN || (existsSync(own) ? own : "hames");
   // Detached, so that Ctrl-C reaches only the host. The server still exits when its input ends.
   const server = spawn(name, ["serve", "--stdio", ...args], {
     env: variables,

@@ -17,7 +17,7 @@ from .protocol import AsyncCalls, CostReport, Grouping, SessionSummary
 
 class ClientOptions(TypedDict, total=False):
     binary: str | os.PathLike[str]
-    """The program to start; by default HAMES_BIN, or `hames` on the PATH."""
+    """The program to start; by default HAMES_BIN, the wheel's own, or `hames` on the PATH."""
     args: Sequence[str]
     """More flags for `hames serve`."""
     env: Mapping[str, str]

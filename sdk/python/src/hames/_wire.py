@@ -6,6 +6,8 @@ import os
 import shutil
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from .errors import Forbidden, Invalid, Unreachable
@@ -42,10 +44,21 @@ def _lines(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, end: Call
     return Wire(send, receive, close)
 
 
+def _own_binary() -> Path | None:
+    """The binary that came in this package's wheel, if one did. Its folder need not be on the PATH."""
+    site = Path(__file__).parents[1]
+    for installed in metadata.distributions(name="hames", path=[str(site)]):
+        for line in (installed.read_text("RECORD") or "").splitlines():
+            if (recorded := line.partition(",")[0]).endswith("bin/hames"):
+                # `pip install --target` moves it to the first place, and records the second.
+                return next(filter(Path.is_file, [site / "bin/hames", site / recorded]), None)
+    return None
+
+
 async def spawn(binary: str | os.PathLike[str] | None, args: Sequence[str], env: Mapping[str, str] | None) -> Wire:
     """Starts `hames serve --stdio`, which exits when its input ends, so also when this process is killed."""
     variables = {**os.environ, **(env or {})}
-    name = os.fspath(binary or variables.get("HAMES_BIN") or "hames")
+    name = os.fspath(binary or variables.get("HAMES_BIN") or _own_binary() or "hames")
     try:
         # In a session of its own, Ctrl-C reaches only the host, which decides what becomes of its turns.
         child = await asyncio.create_subprocess_exec(
