@@ -1,6 +1,7 @@
 //! The budget: before each attempt its worst case is reserved through the store, and afterwards
 //! what it really used is settled. The reply's length is limited to what could be reserved.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use hames_protocol::{Budget, ModelProfile, Nanos, Usage, dollars};
@@ -15,6 +16,7 @@ const LEAST_OUTPUT: u64 = 128;
 /// For a model whose own limit is unknown. Providers refuse a limit above theirs.
 const SAFE_OUTPUT: u64 = 8_192;
 const WAIT: Duration = Duration::from_millis(50);
+const SETTLE_AGAIN: Duration = Duration::from_secs(1);
 /// The model is told when it passes each of these shares of a cap, in percent.
 const REMINDERS: [u64; 2] = [75, 90];
 
@@ -188,6 +190,7 @@ impl Reservation {
 
     /// Gives back what was reserved, and books what was used.
     pub async fn settle(&self, session: &Session, usage: &Usage, cost: Option<Nanos>) -> Result<(), Halt> {
+        let mut outcome = Ok(());
         for account in &self.accounts {
             let used = if account.kind == Kind::Tokens {
                 session.parts.limits.weights.apply(usage)
@@ -198,11 +201,28 @@ impl Reservation {
             if (account.cap.is_some() && !self.claim.is_empty())
                 || (account.kind == Kind::DailyMoney && used > 0)
             {
-                session.journal.store.settle(&account.name, &self.claim, used).await?;
+                outcome = outcome.and(settle(session, &account.name, &self.claim, used).await);
             }
         }
-        Ok(())
+        outcome
     }
+}
+
+/// If the store fails, this goes on trying, since later requests would wait for the claim for as long as the process lives.
+async fn settle(session: &Session, account: &str, claim: &str, used: u64) -> Result<(), Halt> {
+    let store = &session.journal.store;
+    let Err(error) = store.settle(account, claim, used).await else { return Ok(()) };
+    let (store, account, claim) = (Arc::downgrade(store), account.to_owned(), claim.to_owned());
+    tokio::spawn(async move {
+        loop {
+            sleep(SETTLE_AGAIN).await;
+            let Some(store) = store.upgrade() else { return };
+            if store.settle(&account, &claim, used).await.is_ok() {
+                return;
+            }
+        }
+    });
+    Err(error.into())
 }
 
 /// Books a fee that nothing was reserved for.
@@ -224,7 +244,7 @@ pub(crate) async fn require_some(session: &Session) -> Result<(), Halt> {
             .await?
         {
             Grant::Spent(spent) => return Err(account.exhausted(spent, 1)),
-            _ => store.settle(&account.name, id, 0).await?,
+            _ => settle(session, &account.name, id, 0).await?,
         }
     }
     Ok(())

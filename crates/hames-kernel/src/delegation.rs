@@ -95,11 +95,24 @@ impl Turn {
     /// The agents that work or have worked for this one, the oldest first.
     pub fn agents(&self) -> Vec<AgentUpdated> {
         let is_own = |record: &&AgentUpdated| record.parent == *self.session.id();
-        self.session.root().read(|state| state.agents.iter().filter(is_own).cloned().collect())
+        self.session
+            .root()
+            .read(|state| state.agents.iter().filter(is_own).map(|own| self.now(own)).collect())
     }
 
     pub fn agent(&self, id: &SessionId) -> Option<AgentUpdated> {
-        self.session.root().read(|state| state.agents.iter().find(|record| record.session == *id).cloned())
+        let is_it = |record: &&AgentUpdated| record.session == *id;
+        self.session.root().read(|state| state.agents.iter().find(is_it).map(|record| self.now(record)))
+    }
+
+    fn root(&self) -> &Self {
+        self.session.above.as_ref().map_or(self, |above| &above.root)
+    }
+
+    /// A crash or a failed append can leave the record of an agent at work that nobody has taken up again.
+    fn now(&self, record: &AgentUpdated) -> AgentUpdated {
+        let is_left = record.state.is_active() && !self.root().enlisted.lock().contains(&record.session);
+        AgentUpdated { state: if is_left { AgentState::Stopped } else { record.state }, ..record.clone() }
     }
 
     pub fn open_agent(&self, id: &SessionId) -> Option<Arc<Session>> {
@@ -110,7 +123,10 @@ impl Turn {
     pub async fn await_agents(&self, ids: &[SessionId]) -> Result<(), Halt> {
         let mut state = self.session.root().journal.state.subscribe();
         let have_ended = |state: &State| {
-            !state.agents.iter().any(|record| record.state.is_active() && ids.contains(&record.session))
+            !state
+                .agents
+                .iter()
+                .any(|record| ids.contains(&record.session) && self.now(record).state.is_active())
         };
         self.leave_seat();
         self.unless_halted(async { drop(state.wait_for(have_ended).await) }).await
@@ -164,6 +180,7 @@ impl Turn {
             let record = AgentUpdated { state: AgentState::Working, detail: String::new(), ..record };
             entries(Actor::Kernel, (!is_full).then(|| record.into()))
         };
+        self.root().enlisted.lock().insert(id.clone());
         root.journal.log_with(enlisted).await?;
         if is_full {
             return Err(failed(format!(
@@ -177,8 +194,7 @@ impl Turn {
     /// Opens the session of an enlisted agent, and makes it if there is none.
     pub async fn delegate(&self, delegation: &Delegation) -> Result<Arc<Session>, Halt> {
         let (parent, id) = (&self.session, self.agent_id(&delegation.key));
-        let (root, store) =
-            (parent.above.as_ref().map_or(self, |above| &above.root), parent.journal.store.clone());
+        let (root, store) = (self.root(), parent.journal.store.clone());
         if self.open_agent(&id).is_some() {
             return Err(failed("that agent is at work already"));
         }
@@ -205,7 +221,8 @@ impl Turn {
             created => created,
         }
         .map_err(failed)?;
-        if delegation.fork && opening.seq() == 0 {
+        // A torn write may have kept the header alone.
+        if delegation.fork && opening.state().is_unused() && opening.state().prompt.is_none() {
             let state = parent.read(|state| forked(state, &parts));
             for blob in state
                 .history
@@ -253,7 +270,7 @@ impl Turn {
                 let forgotten = StateSet { values: [(kept, serde_json::Value::Null)].into() };
                 entries(Actor::Tool, [crate::inbox::input(state, kind, content, None), forgotten.into()])
             };
-            // If the log fails, so does the turn's next append, which reports it.
+            // A failed append stops the turn.
             let _ = turn.session.journal.log_with(delivered).await;
             turn.session.awaited.send_modify(|count| *count -= 1);
         });

@@ -17,13 +17,17 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     if let Some(checkpoints) = checkpoints {
         checkpoints.begin(session.id(), turn.state().number, session.has_jobs().await).await;
     }
+    let mut failure = session.journal.failure.subscribe();
     let driver = AbortOnDropHandle::new(tokio::spawn(run_driver(turn.clone())));
     let result = tokio::select! {
+        biased;
         result = turn.unless_halted(driver) => match result {
             Ok(Ok(result)) => result,
             Ok(Err(panic)) => Err(Halt::Failed(format!("the driver failed: {panic}"))),
             Err(reason) => Err(reason),
         },
+        // Whoever made the append may not mind its loss, while another waits for that very event.
+        Ok(()) = failure.changed() => Err(failure.borrow().clone().map_or(Halt::Interrupted, Halt::Store)),
         reason = time_cap(&turn) => Err(reason),
     };
     turn.halt(result.clone().err().unwrap_or(Halt::Interrupted));
@@ -81,6 +85,9 @@ async fn run_driver(turn: Turn) -> Result<String, Halt> {
         return turn.compact("the user asked for it", &focus).await.map(|()| String::new());
     }
     if let Some(OnlyCall { tool, arguments }) = turn.state().options.call {
+        if turn.state().has_acted {
+            return Err(Halt::Failed("hames stopped during this call, so it is not made again".into()));
+        }
         let CallResult { status, content } = turn.call(&tool, arguments).await?;
         let text = Content::join(&content);
         return if status == CallStatus::Ok {

@@ -105,7 +105,15 @@ impl Session {
             let earlier = state.keys.iter().find(|(earlier, _)| Some(earlier) == key.as_ref());
             (state.turn.as_ref().map(|turn| turn.number), state.is_parked(), earlier.map(|(_, turn)| *turn))
         });
+        let is_left_over = |input: &Input| input.key == key && input.kind != InputKind::Inject;
         let number = match (earlier, if_busy) {
+            // A torn write may have kept the input, and lost the start of its turn.
+            (Some(turn), _)
+                if open.is_none()
+                    && self.read(|state| turn > state.last.turn && state.inbox.iter().any(is_left_over)) =>
+            {
+                self.begin(Vec::new(), options, None).await?
+            }
             (Some(turn), _) if is_running || open != Some(turn) => return Ok(turn),
             (Some(_), _) => self.begin(Vec::new(), TurnOptions::default(), None).await?,
             (None, Some(kind)) if is_running || is_parked => {
@@ -133,7 +141,8 @@ impl Session {
     pub fn has_ended(&self, key: &str) -> bool {
         self.read(|state| {
             state.keys.iter().any(|(earlier, turn)| {
-                earlier == key && state.turn.as_ref().is_none_or(|open| open.number != *turn)
+                let is_open = state.turn.as_ref().is_some_and(|open| open.number == *turn);
+                earlier == key && *turn <= state.last.turn && !is_open
             })
         })
     }

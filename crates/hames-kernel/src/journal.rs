@@ -93,6 +93,8 @@ pub(crate) struct Journal {
     pub store: Arc<dyn Store>,
     pub state: watch::Sender<State>,
     pub epoch: Epoch,
+    /// Why the last append that failed did.
+    pub failure: watch::Sender<Option<StoreError>>,
     head: Arc<Mutex<Head>>,
     live: broadcast::Sender<Notification>,
     closed: watch::Sender<bool>,
@@ -116,6 +118,7 @@ impl Journal {
             store,
             state: watch::Sender::new(loaded.state),
             epoch,
+            failure: watch::Sender::new(None),
             head: Arc::new(Mutex::new(loaded.head)),
             live: broadcast::Sender::new(BACKLOG),
             closed: watch::Sender::new(false),
@@ -167,7 +170,8 @@ impl Journal {
             use Payload::*;
             matches!(payload, ToolStarted(_) | ApprovalRequested(_) | ApprovalAnswered(_) | TurnEnded(_))
         });
-        self.store.append(&self.id, self.epoch, &events, durable).await?;
+        let appended = self.store.append(&self.id, self.epoch, &events, durable).await;
+        appended.inspect_err(|error| drop(self.failure.send_replace(Some(error.clone()))))?;
         *head = last;
         *self.unsigned.lock() =
             events.last().filter(|event| event.kind != LogSigned::KIND).map(|event| event.time);

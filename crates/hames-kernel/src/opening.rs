@@ -132,10 +132,10 @@ impl Opening {
                 }
                 .into(),
             ));
-            opening.extend(entries(Actor::Kernel, start.map(Payload::from)));
         } else if loaded.state.folder != folder {
             opening.push((Actor::User, SessionMoved { folder }.into()));
         }
+        opening.extend(entries(Actor::Kernel, start.map(Payload::from)));
         // Before all else but the header, so that what a crash left is not taken for this agent's.
         let certificate = parts.signer.as_ref().map(|signer| (Actor::Kernel, signer.certificate(&id).into()));
         let at = usize::from(loaded.head.seq == 0);

@@ -59,12 +59,15 @@ async fn attempts(turn: &Turn, mut settings: RequestSettings, aside: Option<Asid
         let model = chosen.clone().unwrap_or_else(|| routed.clone());
         turn.unless_halted(session.journal.store.pace(model.profile())).await??;
         let mut attempt = begin(turn, &*model, &settings, &aside).await?;
-        let mut error = match turn.unless_halted(attempt.send(session, &*model)).await {
-            Ok(Ok((reply, usage))) => {
+        let sent = turn.cancel.run_until_cancelled(attempt.send(session, &*model)).await;
+        let mut error = match (sent, turn.check()) {
+            // Also if the turn was stopped just then: it is paid for.
+            (Some(Ok((reply, usage))), _) => {
                 return attempt.finish(session, &*model, reply, usage, aside.is_some()).await;
             }
-            Ok(Err(error)) => error,
-            Err(halt) => {
+            (Some(Err(error)), Ok(())) => error,
+            (_, stopped) => {
+                let halt = stopped.err().unwrap_or(Halt::Interrupted);
                 attempt.streamed.get_or_insert(0);
                 attempt.fail(session, &*model, halt.to_string(), None, None).await?;
                 return Err(halt);
@@ -212,7 +215,7 @@ impl Attempt {
     ) -> Result<Reply, Halt> {
         session.reached.lock().insert(model.profile().base_url.clone());
         let cost = usage.cost(model.profile().prices.as_ref());
-        self.reservation.settle(session, &usage, cost).await?;
+        let settled = self.reservation.settle(session, &usage, cost).await;
         let finished = |state: &State| {
             if !aside {
                 reply.calls.iter_mut().zip(state.last.call + 1..).for_each(|(call, id)| call.id = id);
@@ -223,7 +226,7 @@ impl Attempt {
             )]
         };
         session.journal.log_with(finished).await?;
-        Ok(reply)
+        settled.map(|()| reply)
     }
 
     /// A provider bills a reply that it had begun, and never says how much, so that is estimated.

@@ -118,6 +118,8 @@ pub struct TurnState {
     pub stop: Stop,
     /// Someone other than the model has made a call in it.
     pub(crate) has_called: bool,
+    /// It is a turn of one call, which has started and is not safe to replay.
+    pub(crate) has_acted: bool,
     /// The agents that its tree has started.
     pub(crate) agents: u64,
 }
@@ -249,8 +251,12 @@ impl State {
                 self.granted.extend(rules.zip(answer.rules_seal));
                 self.update_call(answer.call, |open| open.answer = Some(answer))
             }
-            Payload::ToolStarted(started) => {
-                self.update_call(started.call, |open| open.started = Some(started.effects))
+            Payload::ToolStarted(ToolStarted { call, effects, .. }) => {
+                if let Some((turn, open)) = self.turn.as_mut().zip(self.calls.get(&call)) {
+                    let is_it = turn.options.call.as_ref().is_some_and(|only| only.tool == open.call.name);
+                    turn.has_acted |= is_it && (!effects.replayable || effects.external);
+                }
+                self.update_call(call, |open| open.started = Some(effects))
             }
             Payload::ToolOutput(output) => self.update_call(output.call, |open| {
                 open.output.push_str(&output.text);

@@ -3,6 +3,7 @@
 //! Requests and calls run in tasks that the kernel tracks. A driver that drops a future, hangs or
 //! panics therefore cannot leave an effect unlogged, and cannot outlast a cap.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -60,6 +61,8 @@ pub struct Turn {
     /// How often the handle was used since the last request.
     pub(crate) acts: Arc<AtomicU64>,
     given_up: Arc<parking_lot::Mutex<Vec<Arc<dyn Model>>>>,
+    /// In a root: the agents that its tree has started or taken up since the turn was entered.
+    pub(crate) enlisted: Arc<parking_lot::Mutex<HashSet<SessionId>>>,
     /// The last call at the time when the checks last passed.
     verified: Arc<parking_lot::Mutex<Option<CallId>>>,
     /// When the turn would have started, had it never waited for a person.
@@ -77,6 +80,7 @@ impl Turn {
             new_driver: Default::default(),
             acts: Default::default(),
             given_up: Default::default(),
+            enlisted: Default::default(),
             verified: Default::default(),
             clock: Arc::new(Instant::now().into()),
         }
