@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -81,12 +80,13 @@ def works(target: str) -> Iterator[tuple[str, str]]:
 
 
 def write_notices(folder: Path, target: str) -> None:
-    users: dict[str, list[str]] = defaultdict(list)
+    # Many copies of a licence differ only in their white space.
+    users: dict[str, tuple[list[str], str]] = {}
     for work, terms in works(target):
-        if work not in users[terms]:
-            users[terms].append(work)
+        users.setdefault("".join(terms.split()), ([], terms))[0].append(work)
     parts = [PREFACE]
-    parts += ["\n".join(names) + "\n\n" + terms for terms, names in users.items()]
+    for names, terms in users.values():
+        parts.append("\n".join(dict.fromkeys(names)) + "\n\n" + terms)
     text = f"\n\n{'=' * 80}\n".join(parts) + "\n"
     (folder / "LICENSE-THIRD-PARTY").write_text(text, "utf-8")
     rust = Path(output("rustc", "--print", "sysroot").strip())
