@@ -31,7 +31,7 @@ class Server:
             self._wait()
             raise errors.Unreachable("hames did not start, for the reason above; --hames-port chooses its port")
         self.address = address
-        log.info("hames serves at %s as process %d", address, hames.pid)
+        log.info("hames is on port %s, as process %d", address.rpartition(":")[2], hames.pid)
 
     def _wait(self) -> int:
         status = self._hames.wait()

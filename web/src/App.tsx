@@ -45,7 +45,7 @@ function Shell({ isLost }: { isLost: boolean }) {
       <div className={`shell ${isOpen ? "drawn" : ""}`}>
         <Sidebar />
         <div className="veil" onClick={() => drawer.set(false)} />
-        <main inert={isOpen}>
+        <main inert={isOpen} tabIndex={-1}>
           {isLost && (
             <div className="banner" role="status">
               <Spinner /> Reconnecting to hames…

@@ -54,7 +54,7 @@ export class Board {
 
   /** Its hames server, as last announced. */
   get hames(): { port?: string; pid: number } {
-    const [, port, pid] = [...this.log.matchAll(/hames serves at \S+:(\d+) as process (\d+)/g)].at(-1) ?? [];
+    const [, port, pid] = [...this.log.matchAll(/hames is on port (\d+), as process (\d+)/g)].at(-1) ?? [];
     return { port, pid: Number(pid) };
   }
 

@@ -195,6 +195,64 @@ test("a session that asks first still does after the daemon has let go of it", a
   expect([world.read("one"), world.read("two")]).toEqual(["", undefined]);
 });
 
+test("a review shows line ends, modes and odd names, and an undo that was held up can be finished", async ({
+  app,
+  world,
+}) => {
+  world.write("dos", "one\r\ntwo\r\n");
+  world.write("run", "true\n");
+  const command = "printf 'one\\ntwo\\n' > dos; chmod +x run; printf '\\0' > blob; ln -s run link; echo x > $'a\\tb'";
+  world.model.on("Change", [call("shell", { command })]);
+  await say(app, "Change");
+  await app.getByRole("link", { name: /Review 5 files/ }).click();
+  await expect(app.locator(".file summary")).toHaveText([
+    /a\\tb/,
+    /blob.*binary/,
+    /dos/,
+    /link.*link/,
+    /run.*made executable/,
+  ]);
+  await expect(app.locator(".diff .del").first()).toContainText("one⟨U+000D⟩");
+  const undo = async () => {
+    await button(app, "Undo").click();
+    await app.getByRole("dialog").getByRole("button", { name: "Undo" }).click();
+  };
+  world.write("dos", "mine\n");
+  await undo();
+  await expect(app.getByText("Undone in part", { exact: true })).toBeVisible();
+  world.write("dos", "one\ntwo\n");
+  await undo();
+  await expect(app.getByText("Undone", { exact: true })).toBeVisible();
+  expect(world.read("dos")).toBe("one\r\ntwo\r\n");
+});
+
+test("a first task asks for a model, takes ~ as a folder, and a question takes no empty answer", async ({
+  app,
+  world,
+}) => {
+  world.write("../home/config.toml", world.read("../home/config.toml")!.replace(/^model.*/, ""));
+  await app.reload();
+  await expect(button(app, "Model: none")).toBeVisible();
+  await app.getByLabel("Folder").fill("~/storefront");
+  world.model.on("Ask", [call("ask_user", { question: "Which?", choices: ["a", "b"] })]);
+  await composer(app).fill("Ask");
+  await composer(app).press("Enter");
+  await app.getByLabel("Model", { exact: true }).fill("large");
+  await app.keyboard.press("Enter");
+  await expect(app.getByRole("dialog")).toContainText("Choose one from the list");
+  await app.getByRole("dialog").getByLabel("Model", { exact: true }).fill("scripted/large");
+  await app.keyboard.press("Enter");
+  await button(app, "Send").click();
+  await expect(button(app, "a")).toBeEnabled();
+  await expect(button(app, "Answer")).toBeDisabled();
+  await say(app, "neither");
+  await expect(transcript(app)).toContainText("Done.");
+  expect(world.model.requests.at(-1)!.messages.at(-1)).toMatchObject({
+    role: "tool",
+    content: expect.stringContaining("neither"),
+  });
+});
+
 test("what a model or a tool writes stays text", async ({ app, world }) => {
   const markup = `<img src="${world.model.url}/a" onerror="document.title='ran'"><script>document.title='ran'</script>`;
   const links = `![a chart](${world.model.url}/b) [click](javascript:alert(1)) [inward](#/inbox) [out](https://example.com/)`;

@@ -56,11 +56,10 @@ pub(crate) async fn restore(
                 HistoryCompacted { cause: format!("the user rewound to before turn {turn}"), state }.into(),
             );
         }
-        events.extend(
-            files
-                .iter()
-                .map(|files| FilesRestored { turns: files.turns.clone(), redo: way == Way::Redo }.into()),
-        );
+        events.extend(files.iter().map(|files| {
+            let partial = !files.conflicts.is_empty() || !files.failed.is_empty();
+            FilesRestored { turns: files.turns.clone(), redo: way == Way::Redo, partial }.into()
+        }));
         let logged = |state: &State| {
             let note = note.map(|note| vec![Content::Fragment(Fragment::new("undo", note))]);
             events.extend(note.map(|note| input(state, InputKind::Inject, note, None)));

@@ -493,6 +493,9 @@ pub struct FilesRestored {
     /// They were put back.
     #[serde(default, skip_serializing_if = "is_default")]
     pub redo: bool,
+    /// Some files were in the way, so a second try may do more.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub partial: bool,
 }
 
 /// An agent begins to write the log.

@@ -64,7 +64,10 @@ impl Peers {
 
 /// A client's setup over the server's own.
 pub(crate) fn complete(own: &Setup, mut setup: Setup) -> Setup {
-    setup.folder = own.folder.join(&setup.folder);
+    // A page has no shell to do this.
+    let at_home = own.env.get("HOME").zip(setup.folder.strip_prefix("~").ok());
+    setup.folder =
+        at_home.map_or(own.folder.join(&setup.folder), |(home, rest)| std::path::Path::new(home).join(rest));
     if setup.env.is_empty() {
         setup.env = own.env.clone();
     }

@@ -2043,6 +2043,8 @@ export type FilesRestored = {
   turns: Array<number>;
   /** They were put back. */
   redo?: boolean;
+  /** Some files were in the way, so a second try may do more. */
+  partial?: boolean;
 };
 
 /** An agent begins to write the log. */

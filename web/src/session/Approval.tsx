@@ -5,7 +5,7 @@ import { ClipboardList, Hand, MessageCircleQuestion } from "lucide-react";
 import { useEffect, useState } from "react";
 
 import { visible } from "../format";
-import { Button } from "../ui/basics";
+import { Button, moveFocusOn } from "../ui/basics";
 import { Code } from "../ui/Code";
 import { Diff, filesOf } from "../ui/Diff";
 import { Markdown } from "../ui/Markdown";
@@ -82,10 +82,12 @@ function Approval({ asked, call, folder, layout, onAnswer }: Props) {
   const rules = asked.rules?.join(", ");
   const question = isPlan ? undefined : asked.effects.question;
   const choices = question ? choicesOf(reading, question) : [];
+  // Another tool's question may ask for a mere yes.
+  const isChoice = reading.tool === "ask_user" || choices.length > 0;
   const near = (text: string) =>
     visible(folder ? text.replaceAll(`(${folder}/`, "(./").replaceAll(` ${folder}/`, " ./") : text);
-  const choice = (label: string, answer: protocol.Verdict, tone?: "primary" | "danger") => (
-    <Button key={label} tone={tone} disabled={armed !== layout} onClick={() => onAnswer(answer)}>
+  const choice = (label: string, answer: protocol.Verdict, tone?: "primary" | "danger", isReady = true) => (
+    <Button key={label} tone={tone} disabled={armed !== layout || !isReady} onClick={() => onAnswer(answer)}>
       {label}
     </Button>
   );
@@ -141,7 +143,7 @@ function Approval({ asked, call, folder, layout, onAnswer }: Props) {
               onAnswer({ allow: !!question, reason }).catch(report)
             }
           />
-          {question && choice("Answer", { allow: true, reason }, "primary")}
+          {question && choice("Answer", { allow: true, reason }, "primary", !isChoice || !!reason.trim())}
           {choice(isPlan ? "Keep planning" : question ? "Decline" : "Deny", { allow: false, reason }, "danger")}
         </div>
       </div>
@@ -168,7 +170,7 @@ export function Approvals(props: {
       <Approval
         key={`${call.id} ${call.asked}`}
         {...{ asked, call, folder, layout }}
-        onAnswer={(answer) => onAnswer(call.id, answer)}
+        onAnswer={(answer) => (moveFocusOn(), onAnswer(call.id, answer))}
       />
     );
   });

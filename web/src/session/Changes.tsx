@@ -16,6 +16,7 @@ import { Restore } from "./Restore";
 
 /** In a larger change, the later files start folded. */
 const UNFOLDED_LINES = 600;
+const UNDONE = { whole: "Undone", part: "Undone in part" };
 
 function File({
   file,
@@ -34,13 +35,12 @@ function File({
       <summary className="row">
         <code className="clip strong">{file.path}</code>
         {file.state !== "changed" && <Badge tone={file.state === "added" ? "good" : "error"}>{file.state}</Badge>}
+        {file.kind && <Badge>{file.kind}</Badge>}
         {isDoubtful && <Badge tone="warning">may be your change</Badge>}
         <span className="grow" />
         <Counts added={file.added} removed={file.removed} />
       </summary>
-      {isOpen && !file.lines.length && (
-        <p className="muted">No lines to show: it is binary or empty, or only its mode has changed.</p>
-      )}
+      {isOpen && !file.lines.length && <p className="muted">No lines to show.</p>}
       {isOpen && (
         <Diff
           file={file}
@@ -97,9 +97,10 @@ export function Changes({ feed, turn }: { feed: Feed; turn?: number }) {
   const options = turns
     .toReversed()
     .map(
-      ({ turn, prompt, undone }) => [turn, `Turn ${turn}${undone ? " (undone)" : ""}: ${prompt.slice(0, 60)}`] as const,
+      ({ turn, prompt, undone }) =>
+        [turn, `Turn ${turn}${undone ? ` (${UNDONE[undone].toLowerCase()})` : ""}: ${prompt.slice(0, 60)}`] as const,
     );
-  const isLast = !chosen || chosen === turns.findLast(({ undone }) => !undone);
+  const isLast = !chosen || chosen === turns.findLast(({ undone }) => undone !== "whole");
   const judge = (accepted: boolean) => call("turn/judge", { session, turn: chosen!.turn, accepted });
   return (
     <>
@@ -110,19 +111,21 @@ export function Changes({ feed, turn }: { feed: Feed; turn?: number }) {
           options={[[0, "All turns"], ...options]}
           onChange={(turn) => go(`/s/${session}/changes/${turn}`)}
         />
-        {chosen?.undone && <Badge tone="warning">Undone</Badge>}
+        {chosen?.undone && <Badge tone="warning">{UNDONE[chosen.undone]}</Badge>}
         <div className="row end">
           {chosen?.ended && (
             <>
               <Button
                 icon={ThumbsUp}
                 label="Accept"
+                title="Count this turn as a success in the cost report"
                 aria-pressed={chosen.accepted === true}
                 onClick={() => judge(true)}
               />
               <Button
                 icon={ThumbsDown}
                 label="Reject"
+                title="Count this turn as a failure in the cost report. It undoes nothing"
                 aria-pressed={chosen.accepted === false}
                 onClick={() => judge(false)}
               />
@@ -133,7 +136,7 @@ export function Changes({ feed, turn }: { feed: Feed; turn?: number }) {
               Redo
             </Button>
           )}
-          {!chosen?.undone && turns.some(({ undone }) => !undone) && (
+          {chosen?.undone !== "whole" && turns.some(({ undone }) => undone !== "whole") && (
             <Button
               icon={Undo2}
               disabled={!!log.open}

@@ -79,6 +79,9 @@ export function Chat({ feed, seq }: { feed: Feed; seq?: number }) {
   const configure = (change: Omit<protocol.ConfigureParams, "session">) => feed.act("session/configure", change);
   const send = async (message: Message, when: When) => {
     if (!root) await feed.act("session/status", {});
+    const question = [...log.approvals.values()].find(({ tool }) => tool === "ask_user");
+    if (question && when === "steer" && !message.images.length)
+      return feed.act("approval/answer", { call: question.call, answer: { allow: true, reason: message.text } });
     const input = await inputOf(message, root ?? session);
     if (root) return feed.act("turn/input", { kind: when, content: input.content ?? [] });
     return feed.act("turn/start", { ...input, if_busy: input.options ? undefined : when });

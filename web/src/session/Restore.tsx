@@ -6,7 +6,7 @@ import { useState } from "react";
 import { several } from "../format";
 import { call } from "../server/connection";
 import { useCall } from "../server/queries";
-import { Button, Dialog, Loaded, Notice, type Tone } from "../ui/basics";
+import { Button, Dialog, Loaded, moveFocusOn, Notice, type Tone } from "../ui/basics";
 import { tell } from "../ui/toasts";
 
 const MOST_LISTED = 30;
@@ -39,6 +39,8 @@ export function Restore({ session, way, onClose }: { session: string; way: proto
     if (left.length) tell(`Done only in part. Left as it is: ${left.slice(0, MOST_LISTED).join("; ")}`, "warning");
     else tell(`Restored ${several(steps.length, "file")}.`);
     onClose();
+    // The button that opened this may be gone.
+    setTimeout(moveFocusOn);
   };
   const turns = plan.data?.turns.length ? ` turn ${plan.data.turns.join(", ")}` : "";
   return (

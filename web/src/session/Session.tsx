@@ -90,7 +90,13 @@ export function Session({ id, tab = "chat", at }: { id: string; tab?: string; at
     <>
       <Header
         title={title}
-        about={joined(role, lastName(log.folder), status?.branch, status && ISOLATION[status.isolation], used(feed))}
+        about={joined(
+          role || (log.header?.parent && "a fork"),
+          lastName(log.folder),
+          status?.branch,
+          status && ISOLATION[status.isolation],
+          used(feed),
+        )}
       >
         <span role="status" className="state">
           {state && <Badge tone={log.approvals.size ? "warning" : "accent"}>{state}</Badge>}

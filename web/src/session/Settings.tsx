@@ -41,8 +41,10 @@ interface ModelProps {
   onChange: (model: string) => Promise<unknown>;
 }
 
-export function ModelButton(props: ModelProps) {
-  const [isOpen, setOpen] = useState(false);
+/** `opened` is for an owner that opens the dialog too. */
+export function ModelButton({ opened, ...props }: ModelProps & { opened?: [boolean, (isOpen: boolean) => void] }) {
+  const own = useState(false);
+  const [isOpen, setOpen] = opened ?? own;
   return (
     <>
       <Button tone="quiet" className="model" label={`Model: ${props.model || "none"}`} onClick={() => setOpen(true)}>
@@ -54,6 +56,7 @@ export function ModelButton(props: ModelProps) {
   );
 }
 
+const COMMON = ["anthropic", "openai", "google", "openrouter"];
 const isLocal = (url?: string | null) => /^https?:\/\/(localhost|127\.|\[::1\])/.test(url ?? "");
 
 function ModelDialog({ folder, onChange, onClose }: ModelProps & { onClose: () => void }) {
@@ -65,11 +68,22 @@ function ModelDialog({ folder, onChange, onClose }: ModelProps & { onClose: () =
   const words = useSettled(typed).split(/\s+/).filter(Boolean);
   const models = useCall("models/list", { words, setup }, { keepPreviousData: true });
   const providers = useCall("providers/list", { setup }).data;
+  const hasEndpoint = useCall("config/read", { setup }).data?.settings.some(
+    ({ key }) => /(^|\.)base_url$/.test(key) && !key.startsWith("providers."),
+  );
   const providerOf = (model: string) => providers?.find(({ name }) => model.startsWith(`${name}/`));
   const locked = providers?.filter(({ has_key, base_url }) => !has_key && !isLocal(base_url));
   const lacksKey = (model: string) => locked?.some(({ name }) => model.startsWith(`${name}/`)) ?? false;
 
+  // Such a provider's address depends on an account.
+  const lacksAddress = (model: string) => providerOf(model)?.base_url === null;
+  const rank = (model: string) => {
+    const common = COMMON.indexOf(providerOf(model)?.name ?? "");
+    return lacksAddress(model) ? 100 : lacksKey(model) ? 1 + (common < 0 ? COMMON.length : common) : 0;
+  };
+
   const choose = async (model: string) => {
+    if (!model.includes("/") && !hasEndpoint) return setRefused("Choose one from the list, or type PROVIDER/NAME.");
     if (lacksKey(model) && !keyless) return setKeyless(model);
     try {
       if (keyless) await call("providers/login", { provider: providerOf(model)!.name, key, setup });
@@ -82,6 +96,7 @@ function ModelDialog({ folder, onChange, onClose }: ModelProps & { onClose: () =
     <button key={name} type="button" className="row" onClick={() => choose(name)}>
       <span className="clip grow">{name}</span>
       {lacksKey(name) && <Badge>needs a key</Badge>}
+      {lacksAddress(name) && <Badge>needs setting up</Badge>}
       <span className="muted aside">
         {joined(context_window && short(context_window), prices && `$${prices.input ?? 0} / $${prices.output ?? 0}`)}
       </span>
@@ -116,7 +131,7 @@ function ModelDialog({ folder, onChange, onClose }: ModelProps & { onClose: () =
             {(models) => (
               <div className="card list models">
                 {models
-                  .toSorted((a, b) => +lacksKey(a.name) - +lacksKey(b.name))
+                  .toSorted((a, b) => rank(a.name) - rank(b.name))
                   .slice(0, 50)
                   .map(listing)}
               </div>

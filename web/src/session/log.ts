@@ -28,7 +28,7 @@ export interface Turn {
   prompt: string;
   ended?: protocol.TurnEnded;
   accepted?: boolean;
-  undone?: boolean;
+  undone?: "whole" | "part";
 }
 
 export interface Step {
@@ -179,8 +179,12 @@ export class Log {
         return Object.assign(turn(data.turn), { accepted: data.accepted });
       case "files.restored":
         this.changes++;
-        data.turns.forEach((number) => Object.assign(turn(number), { undone: !data.redo }));
-        return this.#note("plain", `${data.redo ? "Put back" : "Undid"} the changes of turn ${data.turns.join(", ")}`);
+        for (const number of data.turns)
+          Object.assign(turn(number), { undone: data.partial ? "part" : data.redo ? undefined : "whole" });
+        return this.#note(
+          "plain",
+          `${data.redo ? "Put back" : "Undid"} ${data.partial ? "some of " : ""}the changes of turn ${data.turns.join(", ")}`,
+        );
       case "notice.raised":
         return this.#note("warning", data.text);
       case "history.repaired":

@@ -17,29 +17,50 @@ export interface Line {
 export interface FileChange {
   path: string;
   state: "added" | "removed" | "changed";
+  /** What its lines do not show. */
+  kind?: string;
   added: number;
   removed: number;
   lines: Line[];
 }
 
-function lineOf(change: parse.Change): Line {
-  const text = change.content.slice(1).replace(/\r$/, "");
+function lineOf(change: parse.Change, hidesEnds: boolean): Line {
+  const text = hidesEnds ? change.content.slice(1).replace(/\r$/, "") : change.content.slice(1);
   if (change.content.startsWith("\\")) return { kind: "gap", text };
   if (change.type === "normal") return { kind: "normal", text, before: change.ln1, after: change.ln2 };
   return { kind: change.type, text, [change.type === "add" ? "after" : "before"]: change.ln };
 }
 
+function kindOf({ oldMode, newMode }: parse.File, isBinary: boolean): string | undefined {
+  if ((newMode ?? oldMode) === "120000") return "link";
+  if (newMode === "100755" && oldMode !== newMode) return "made executable";
+  if (oldMode === "100755" && newMode === "100644") return "no longer executable";
+  return isBinary ? "binary" : undefined;
+}
+
 export function filesOf(diff: string): FileChange[] {
-  return parse(diff).map(({ from, to, additions, deletions, chunks }) => ({
-    path: (to === "/dev/null" ? from : to) ?? "",
-    state: from === "/dev/null" ? "added" : to === "/dev/null" ? "removed" : "changed",
-    added: additions,
-    removed: deletions,
-    lines: chunks.flatMap(({ changes }, at): Line[] => [
-      ...(at ? [{ kind: "gap" as const, text: "⋯" }] : []),
-      ...changes.map(lineOf),
-    ]),
-  }));
+  const binaries = diff.match(/^Binary files .* differ$/gm) ?? [];
+  return parse(diff).map((file) => {
+    const { from, to, additions, deletions, chunks } = file;
+    const path = (to === "/dev/null" ? from : to) ?? "";
+    // A backslash marks the line before it as one without an end.
+    const lines = chunks.flatMap(({ changes }) =>
+      changes.filter((_, at) => ![at, at + 1].some((near) => changes[near]?.content.startsWith("\\"))),
+    );
+    // Line ends are spelled out only where they differ.
+    const hidesEnds = lines.every(({ content }) => content.endsWith("\r"));
+    return {
+      path,
+      state: from === "/dev/null" ? "added" : to === "/dev/null" ? "removed" : "changed",
+      kind: kindOf(file, !chunks.length && binaries.some((line) => line.includes(`/${path} `))),
+      added: additions,
+      removed: deletions,
+      lines: chunks.flatMap(({ changes }, at): Line[] => [
+        ...(at ? [{ kind: "gap" as const, text: "⋯" }] : []),
+        ...changes.map((change) => lineOf(change, hidesEnds)),
+      ]),
+    };
+  });
 }
 
 export const Counts = ({ added, removed }: { added: number; removed: number }) => (

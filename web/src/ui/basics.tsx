@@ -98,6 +98,14 @@ export function Loaded<T>({
   );
 }
 
+/** From a control that is about to go, so that the tab key does not start again at the sidebar. */
+export function moveFocusOn(): void {
+  const composer = matchMedia("(pointer: coarse)").matches
+    ? null
+    : document.querySelector<HTMLElement>(".composer textarea");
+  (composer ?? document.querySelector("main"))?.focus();
+}
+
 export function Dialog({ title, onClose, children }: { title: string; onClose: () => void; children: ReactNode }) {
   const dialog = useRef<HTMLDialogElement>(null);
   const id = useId();

@@ -13,11 +13,11 @@ interface Toast {
 const toasts = new Watched<Toast[]>([]);
 const dismiss = (toast: Toast) => toasts.set(toasts.value.filter((other) => other !== toast));
 
-/** Only a plain one leaves by itself. */
+/** It stays for about as long as it takes to read. */
 export function tell(text: string, tone: Toast["tone"] = "plain"): void {
   const toast = { text, tone };
   toasts.set([...toasts.value.filter((other) => other.text !== text).slice(-2), toast]);
-  if (tone === "plain") setTimeout(dismiss, 5000, toast);
+  setTimeout(dismiss, (tone === "plain" ? 4000 : 10_000) + 60 * text.length, toast);
 }
 
 export const report = (error: unknown) => tell(messageOf(error), "error");

@@ -78,7 +78,13 @@ export function NewTask() {
     setModel(model);
     if (!usual) await call("config/save", { values: { model } }).then(() => configuration.mutate());
   };
+  const picker = useState(false);
   const send = async (message: Message) => {
+    const settings = async () => (await call("config/read", { setup: { folder: project } })).settings;
+    if (!(model ?? usual) && !(await settings()).some(({ key }) => key === "model")) {
+      picker[1](true);
+      throw new Error("Choose a model, and then send your task.");
+    }
     const setup = { folder: project, config: { model, mode } };
     // If the first try got as far as a session, the second uses that one, where its key makes it harmless.
     const tried = stored<{ key: string; session: string }>("starting");
@@ -116,7 +122,7 @@ export function NewTask() {
             ))}
           </datalist>
           <Composer name="new" placeholder="Describe the task" onSend={send}>
-            <ModelButton model={model ?? usual} folder={folder} onChange={chooseModel} />
+            <ModelButton model={model ?? usual} folder={folder} onChange={chooseModel} opened={picker} />
             <ModeSelect
               mode={mode || ((configured("mode") as protocol.Mode | undefined) ?? "auto")}
               onChange={setMode}

@@ -15,6 +15,21 @@ const MAX_COUNTED_FILES: usize = 200;
 const MAX_COUNTED_BYTES: u64 = 1 << 20;
 const PATIENCE: Duration = Duration::from_millis(200);
 
+/// As git writes a name that a reader would otherwise take to end early.
+fn quoted(name: String) -> String {
+    let is_special = |letter: char| letter.is_ascii_control() || matches!(letter, '"' | '\\');
+    let spelled = |letter: char| match letter {
+        '\t' | '\n' | '"' | '\\' => letter.escape_default().to_string(),
+        _ if is_special(letter) => format!("\\{:03o}", letter as u8),
+        _ => letter.into(),
+    };
+    if name.contains(is_special) {
+        format!("\"{}\"", String::from_iter(name.chars().map(spelled)))
+    } else {
+        name
+    }
+}
+
 impl Shadow {
     fn text(&self, version: Version) -> Option<String> {
         let Some((oid, size)) = version.blob() else {
@@ -64,7 +79,7 @@ impl Shadow {
     }
 
     fn of_file(&self, author: Author, Change { name, before, after, .. }: &Change) -> String {
-        let name = shown(name).replace('\n', "\\n");
+        let [name, a, b] = ["", "a/", "b/"].map(|side| quoted(format!("{side}{}", shown(name))));
         if let (Version::Skipped(gap), _) | (_, Version::Skipped(gap)) = (before, after) {
             return format!("# not shown: {name}: {}\n", gap.reason());
         }
@@ -80,18 +95,18 @@ impl Shadow {
             (Some(old), Some(new)) if old != new => format!("old mode {old}\nnew mode {new}\n"),
             _ => String::new(),
         };
-        let [old, new] = [("a", before), ("b", after)]
-            .map(|(side, version)| version.blob().map_or("/dev/null".into(), |_| format!("{side}/{name}")));
+        let [old, new] =
+            [(&*a, before), (&*b, after)].map(|(side, version)| version.blob().map_or("/dev/null", |_| side));
         let body = match self.text(*before).zip(self.text(*after)) {
             Some((was, is)) => TextDiff::configure()
                 .timeout(PATIENCE)
                 .diff_lines(&was, &is)
                 .unified_diff()
-                .header(&old, &new)
+                .header(old, new)
                 .to_string(),
             None => format!("Binary files {old} and {new} differ\n"),
         };
         let doubt = if author == Author::Doubtful { "# this change may be yours\n" } else { "" };
-        format!("{doubt}diff --git a/{name} b/{name}\n{modes}{body}")
+        format!("{doubt}diff --git {a} {b}\n{modes}{body}")
     }
 }

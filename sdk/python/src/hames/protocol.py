@@ -2091,6 +2091,8 @@ class FilesRestored(TypedDict):
     """The turns that made them."""
     redo: NotRequired[bool]
     """They were put back."""
+    partial: NotRequired[bool]
+    """Some files were in the way, so a second try may do more."""
 
 
 class AgentCertified(TypedDict):
