@@ -61,9 +61,10 @@ fn trajectory(log: &Log, pictures: &Pictures) -> Option<Value> {
     let copied = log.header().and_then(|header| header.parent.as_ref()).map_or(0, |parent| parent.copied);
     let mut inherited = (Usage::default(), 0);
     for (seq, time, payload) in &log.events {
-        (writer.time, writer.is_copy) = (*time, *seq <= copied.saturating_add(1));
+        let is_inherited = *seq <= copied.saturating_add(1);
+        (writer.time, writer.is_copy) = (*time, is_inherited);
         writer.event(payload);
-        if writer.is_copy {
+        if is_inherited {
             inherited = (writer.state.usage, writer.state.spend.nanos);
         }
     }

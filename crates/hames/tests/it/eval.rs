@@ -159,13 +159,14 @@ fn trials_and_checks_stay_in_their_folder_and_see_no_tasks_results_or_keys() {
     let world = World::under(env!("CARGO_TARGET_TMPDIR"));
     let project = world.project.display();
     let script = format!(
-        "cat {project}/open {project}/tasks.toml {project}/r.jsonl; ls ..; touch {project}/escaped ../escaped; echo key=$HAMES_API_KEY."
+        "cat {project}/open {project}/tasks.toml {project}/r.jsonl ../*.jsonl; touch {project}/escaped ../escaped; echo key=$HAMES_API_KEY."
     );
     world.write(
         "tasks.toml",
         format!("# SECRET\n[peek]\nprompt = '{script}'\ncheck = 'set +e; {script}; false'\n"),
     );
     world.write("open", "visible\n");
+    world.write("../home/evals/earlier.jsonl", "SECRET");
     obeys(&world);
     let args = ["--json", "--results", "r.jsonl", "--parallel", "1", "--repeats", "2"];
     let trial = report(&run(&mut eval(&world, &args)).ok())["trials"][1].take();
@@ -401,6 +402,7 @@ fn a_trajectory_marks_compactions_and_what_a_fork_inherits_and_masks_secrets() {
 
     let compacted = atif(&world, &[&original]);
     assert_eq!(sources(&compacted), "system user agent agent system system agent* agent*");
+    assert_eq!(compacted["final_metrics"]["total_prompt_tokens"], 300);
     let [.., side, boundary, _, _] = &compacted["steps"].as_array().unwrap()[..] else { unreachable!() };
     assert_eq!(
         boundary["extra"],

@@ -16,9 +16,10 @@ use crate::cli::{Failure, exec};
 
 const MAX_FOLDER_BYTES: u64 = 64 << 20;
 const CHECK_SECONDS: u64 = 60;
+const SHAPE: &str = "Each task is a table such as [fix-add], with a `prompt` and a `check`";
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a task, which starts with a line such as [fix-add]")]
+#[serde(deny_unknown_fields, expecting = "a task")]
 struct Written {
     prompt: String,
     check: String,
@@ -56,17 +57,15 @@ pub fn load(path: &Path, wanted: &[String]) -> Result<Vec<Task>, Failure> {
     let wrong = |at: usize, why: &str| {
         Failure::usage(format!("{}:{}: {why}", path.display(), text[..at].matches('\n').count() + 1))
     };
-    let all: BTreeMap<Spanned<String>, Written> = toml::from_str(&text)
-        .map_err(|error| wrong(error.span().map_or(0, |span| span.start), error.message().trim_end()))?;
+    let all: BTreeMap<Spanned<String>, Written> = toml::from_str(&text).map_err(|error| {
+        wrong(error.span().map_or(0, |span| span.start), &format!("{}. {SHAPE}", error.message().trim_end()))
+    })?;
     let mut all =
         Vec::from_iter(all.into_iter().map(|(name, task)| (name.span().start, name.into_inner(), task)));
     all.sort_by_key(|(at, ..)| *at);
     let names = Vec::from_iter(all.iter().map(|(_, name, _)| name.as_str()));
     if names.is_empty() {
-        return Err(wrong(
-            0,
-            "there is no task; each is a table such as [fix-add], with a `prompt` and a `check`",
-        ));
+        return Err(wrong(0, &format!("there is no task. {SHAPE}")));
     }
     if let Some(name) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         let (path, names) = (path.display(), names.join(", "));
