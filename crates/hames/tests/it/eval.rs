@@ -276,15 +276,16 @@ fn a_result_is_reused_only_for_the_same_task_and_settings() {
 }
 
 #[test]
-fn a_task_starts_from_a_copy_of_its_folder_without_the_history() {
-    let world = with_tasks(
-        "[copy]\nfolder = 'start'\nfiles.extra = 'x'\nmay_edit = ['src']\nprompt = './tool > src/a'\n\
+fn a_task_starts_from_a_copy_of_its_folder_without_the_history_and_leaves_nothing() {
+    let mut world = with_tasks(
+        "[copy]\nfolder = 'start'\nfiles.extra = 'x'\nmay_edit = ['src']\nprompt = './tool > src/a; chmod a-w src'\n\
          check = '''\r\ntest ! -e .git\r\ngrep -q x link\r\n'''",
     );
     world.sh("mkdir -p start/.git start/src; cd start; touch .git/HEAD src/a; ln -s src/a link; echo cat extra > tool; chmod +x tool");
+    world.leave_root();
     obeys(&world);
     assert_eq!(verdicts(&run(&mut eval(&world, &["--json"])).ok()), json!({"copy": "passed"}));
-    assert_eq!(world.read("start/src/a"), "");
+    assert_eq!((world.read("start/src/a"), leftovers(&world)), (String::new(), Vec::new()));
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The folder of one trial, and the scripts that run in it.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -154,9 +156,19 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         for folder in [&self.folder, &self.state_folder].into_iter().filter(|folder| folder.exists()) {
-            if let Err(error) = fs::remove_dir_all(folder) {
+            let remove = || fs::remove_dir_all(folder);
+            if let Err(error) = remove().or_else(|_| unlock(folder).and_then(|()| remove())) {
                 progress(&format!("hames: cannot remove {}: {error}", folder.display()));
             }
         }
     }
+}
+
+/// Some tools, such as Go, make their folders read-only.
+fn unlock(path: &Path) -> io::Result<()> {
+    if !path.symlink_metadata()?.is_dir() {
+        return Ok(());
+    }
+    fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    fs::read_dir(path)?.try_for_each(|entry| unlock(&entry?.path()))
 }
