@@ -12,7 +12,7 @@ test("a task on a fleet: pair, approve, reload, and every view", async ({ page }
   await page.keyboard.press("Enter");
   await page.getByLabel("Folder").fill(process.env.REPOSITORY!);
   await page.getByLabel("Mode", { exact: true }).selectOption({ label: "Ask first" });
-  await say(page, 'call write {"path": "README", "content": "second\\n"}\nsay It is written.');
+  await say(page, 'call write {"path": "NEWS", "content": "second\\n"}\nsay It is written.');
   await expect(button(page, "Allow once")).toBeVisible();
   await page.reload();
   await button(page, "Allow once").click();

@@ -57,6 +57,7 @@ def test_work_is_pushed_as_a_branch_that_others_commits_are_safe_on(
     world.worker()
     session = world.create(config={"repository": f"{url}#main", "push": True})
     branch = f"hames/{session}"
+    assert client.call("session/list")[0]["folder"] == url
     assert world.run(session, call("write", path="one", content="1\n"))["lines"] == [
         1,
         0,

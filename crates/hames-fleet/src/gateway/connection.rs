@@ -136,8 +136,7 @@ impl Caller {
             // No session ends with its connection, and no project is trusted.
             DetachParams p => desk.fleet.record(&self.address(&p.session)).await.map(drop),
             UntrustedParams _ => Ok(Vec::new()),
-            // A client's folder is of another machine.
-            ListParams p => self.locally(ListParams { folder: None, ..p }).await,
+            ListParams p => self.list(p).await,
             FindParams p => match p {
                 FindParams::Latest(_) => Err(RpcError::new(ErrorCode::NotFound, "a fleet's sessions belong to no folder of yours; name one by its id")),
                 by_id => self.locally(by_id).await,

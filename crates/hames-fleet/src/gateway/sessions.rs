@@ -13,6 +13,7 @@ use super::connection::Caller;
 use crate::fleet::{Address, Result, failed, invalid, query, store_error};
 use crate::mailbox::OPEN;
 use crate::registry::Portrait;
+use crate::terms::Terms;
 
 /// For a worker to let go of a session that it has closed.
 const RELEASE_TIME: Duration = Duration::from_secs(20);
@@ -34,6 +35,22 @@ impl Caller {
 
     pub async fn glance(&self, session: &SessionId) -> Result<(u64, State)> {
         hames_kernel::glance(&self.desk.store, session).await.map_err(store_error)
+    }
+
+    /// A client's folder is of another machine, and a workspace's is one session's. So repositories stand for projects.
+    pub async fn list(&self, filter: ListParams) -> Result<Vec<SessionSummary>> {
+        let (fleet, tenant) = (&self.desk.fleet, &self.desk.name);
+        let mut all = self.locally(ListParams { folder: None, ..filter }).await?;
+        let sql = "SELECT terms FROM unnest($2::text[]) WITH ORDINALITY listed (id, place)
+            LEFT JOIN fleet.sessions own ON tenant = $1 AND own.id = listed.id ORDER BY place";
+        let rows = query!(fleet, sql, tenant, Vec::from_iter(all.iter().map(|each| each.session.as_str())))?;
+        for (summary, row) in all.iter_mut().zip(rows) {
+            let terms =
+                row.get::<_, Option<&[u8]>>(0).and_then(|terms| fleet.vault.decrypt(tenant, terms).ok());
+            summary.folder =
+                terms.as_ref().and_then(Terms::repository).map_or(&**tenant, |(url, _)| url).into();
+        }
+        Ok(all)
     }
 
     pub async fn create(&self, setup: Setup) -> Result<OpenResponse> {
