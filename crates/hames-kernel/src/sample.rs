@@ -35,7 +35,11 @@ struct Attempt {
 }
 
 pub(crate) async fn run(turn: &Turn, settings: RequestSettings, aside: Option<Aside>) -> Result<Reply, Halt> {
-    let _step = turn.step().await?;
+    // A side request may come while this agent waits for others, which need its seat.
+    if aside.is_none() {
+        turn.take_seat().await?;
+    }
+    let _step = turn.step()?;
     let reply = attempts(turn, settings, aside).await;
     turn.session.report().await?;
     reply

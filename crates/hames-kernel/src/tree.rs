@@ -101,9 +101,8 @@ impl Session {
 }
 
 impl Turn {
-    /// Waits until this agent may work, and counts a step.
-    pub(crate) async fn step(&self) -> Result<Step<'_>, Halt> {
-        self.take_seat().await?;
+    /// Counts a step.
+    pub(crate) fn step(&self) -> Result<Step<'_>, Halt> {
         let root = self.session.root();
         let (others, step, cap) =
             (root.tree.steps.fetch_add(1, Relaxed), Step(&root.tree), root.parts.limits.steps);

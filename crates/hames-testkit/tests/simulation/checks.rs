@@ -46,6 +46,9 @@ impl Ledger {
                 "a fork lacks its parent's conversation",
             );
         }
+        if is_aside && log != ROOT && self.logs.len() > log + 1 {
+            self.reach("side requests of agents beside others");
+        }
         let (output, step_of) = (request.settings.max_output.unwrap(), self.logs[ROOT].reading.turn);
         self.bills.push(Bill { log, request: (number, seq), input, output, is_in_flight: true, step_of });
         self.tree_is_within_its_caps(place);

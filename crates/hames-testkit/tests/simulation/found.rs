@@ -84,3 +84,11 @@ fn nobody_waits_for_an_agent_whose_end_could_not_be_logged() {
         Tally::default().fill_everywhere(scenario);
     }
 }
+
+#[test]
+fn a_side_request_does_not_keep_the_seat_that_an_agent_has_left_to_its_own() {
+    let (mut tally, scenario) = (Tally::default(), Scenario::random(11_272));
+    assert_eq!(scenario.tree.parallel, 1);
+    tally.run(scenario);
+    tally.has_reached(&["side requests of agents beside others"]);
+}

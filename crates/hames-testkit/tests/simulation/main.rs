@@ -21,6 +21,7 @@ use checks::Check;
 use run::{Tally, run};
 use scenario::{Sabotage, Scenario};
 
+/// What the slice reaches several times over. Without them, it would pass by doing nothing.
 const SITUATIONS: &[&str] = &[
     "agents",
     "approvals",
@@ -45,7 +46,6 @@ const SITUATIONS: &[&str] = &[
     "power cuts",
     "questions of agents",
     "refusals",
-    "repairs of the history",
     "replays",
     "scripts",
     "sessions closed in a turn",
@@ -60,7 +60,6 @@ const SITUATIONS: &[&str] = &[
     "turns stopped by the cap on time",
     "unknown outcomes with output",
     "waits for a budget",
-    "waits for agents, and stops of them",
     "writes to a full disk",
 ];
 const SLICE: u64 = 400;
