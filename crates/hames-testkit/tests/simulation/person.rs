@@ -107,6 +107,8 @@ impl Person<'_> {
             self.world.agenda.lock().awaited = None;
             let is_fine = outcome.as_ref().is_ok_and(|ended| match ended.outcome {
                 Outcome::Done => true,
+                // A provider that keeps reporting an overflow stops a turn as a cap does.
+                Outcome::Limit if self.world.scenario.odds.bad_reply > 0 && !is_last => true,
                 Outcome::Limit => self.world.scenario.is_capped(),
                 _ => !is_last,
             });
