@@ -1,5 +1,6 @@
 //! One task over many repositories, now or on a schedule.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -29,7 +30,7 @@ pub struct BatchArgs {
     name: String,
     /// The task
     prompt: String,
-    /// A file with a git URL on each line. Without it, there is one session with an empty workspace
+    /// A file with a git URL or a # comment on each line. Without it, there is one session with an empty workspace
     #[arg(long, value_name = "FILE")]
     repositories: Option<PathBuf>,
     /// Run it at these times, in UTC, such as "0 6 * * MON". A run is skipped while the last is at work
@@ -76,16 +77,20 @@ impl Fleet {
         let setup = Setup { settings: set, headless: true, entry: BATCH.into(), labels, ..Setup::default() };
         let mut sessions = vec![Terms::admit(setup, tenant).map_err(invalid)?];
         if let Some(file) = repositories {
-            let text = std::fs::read_to_string(&file)
+            let bytes = std::fs::read(&file)
                 .map_err(|error| invalid(format!("cannot read {}: {error}", file.display())))?;
-            let urls = std::collections::BTreeSet::from_iter(
-                text.lines().map(str::trim).filter(|line| !line.is_empty()),
-            );
-            let each = |url: &str| {
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let lines = text.lines().map(str::trim).zip(1..);
+            let urls =
+                BTreeMap::from_iter(lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')));
+            let each = |(url, line): (&str, usize)| {
                 let mut terms = sessions[0].clone();
                 terms.set_repository(url);
                 terms.labels.insert("repository".into(), url.into());
-                terms.check(tenant).map(|()| terms).map_err(invalid)
+                terms
+                    .check(tenant)
+                    .map(|()| terms)
+                    .map_err(|why| invalid(format!("{}:{line}: {why}", file.display())))
             };
             sessions = urls.into_iter().map(each).collect::<Result<_>>()?;
         }

@@ -106,6 +106,11 @@ impl Config {
             return Err("there is no tenant; add a table such as [tenants.acme]".into());
         }
         config.tenants.keys().try_for_each(|name| check_name("a tenant", name))?;
+        let is_wrong =
+            |tenant: &Tenant| tenant.daily_budget_usd.is_some_and(|cap| !cap.is_normal() || cap < 0.0);
+        if let Some((name, _)) = config.tenants.iter().find(|(_, tenant)| is_wrong(tenant)) {
+            return Err(format!("the `daily_budget_usd` of {name} must be above 0"));
+        }
         let own = config.tenants.values_mut().flat_map(|tenant| [&mut tenant.config, &mut tenant.policy]);
         for path in own.chain([&mut config.config, &mut config.policy]).flatten().chain([&mut config.folder])
         {
@@ -171,6 +176,7 @@ mod tests {
             ("[tenants.'../x']", "cannot name"),
             ("[tenants.a]\nconcurency = 1", "line 2"),
             ("timeout = 0", "nonzero"),
+            ("[tenants.a]\ndaily_budget_usd = -1", "of a must be above 0"),
         ];
         for (text, words) in cases {
             assert!(parse(text).unwrap_err().contains(words), "{text}");

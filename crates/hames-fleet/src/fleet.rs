@@ -97,6 +97,16 @@ impl Fleet {
             Options { connections: config.connections.get().into(), lease: config.timeout(), patience, tell };
         let database = Database::new(url, options)?;
         database.migrate("fleet", MIGRATIONS).await.map_err(|error| error.to_string())?;
+        // What a process stored under another secret, no worker could read.
+        let sql = "INSERT INTO fleet.secret AS old (mark) VALUES ($1)
+            ON CONFLICT (is_the_only) DO UPDATE SET mark = old.mark WHERE old.mark = $1 RETURNING mark";
+        if database.query(sql, &[&vault.derive("mark")]).await.map_err(|error| error.to_string())?.is_empty()
+        {
+            return Err(
+                "this database belongs to a fleet with another HAMES_FLEET_SECRET; give all of it the same"
+                    .into(),
+            );
+        }
         let temporal = temporal().await.map_err(|error| {
             format!("cannot reach Temporal: {error}; check TEMPORAL_ADDRESS, and that it is running")
         })?;

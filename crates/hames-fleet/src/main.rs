@@ -75,6 +75,8 @@ enum Command {
     },
     /// Print a tenant's token
     Token { tenant: String },
+    /// Print the public keys that logs are signed with, for `hames audit verify --jwks`
+    Keys,
     /// Run one task over many repositories, now or on a schedule
     Batch(batch::BatchArgs),
     #[command(name = hames_env::HELPER_COMMAND, hide = true)]
@@ -136,6 +138,10 @@ async fn run(Cli { fleet: file, command }: Cli) -> Result<(), Box<dyn std::error
             let tenant =
                 config.tenants.get(&name).ok_or(format!("{} has no tenant {name:?}", file.display()))?;
             println!("{name}.{}", gateway::secret(&fleet::vault(&variables)?, &name, tenant));
+        }
+        Command::Keys => {
+            let key = site::identity_key(&fleet::vault(&variables)?, &variables);
+            println!("{:#}", hames_store::identity::Identity::open(&config.folder, Some(&key))?.jwks());
         }
         Command::Batch(args) => {
             println!("{}", join(config, CLIENT_PATIENCE, None).await?.submit(args).await?)

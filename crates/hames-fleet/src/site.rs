@@ -10,11 +10,12 @@ use hames_protocol::methods::Setup;
 use hames_server::Composer;
 use serde_json::json;
 
-use crate::fleet::{Fleet, Result, failed, invalid};
+use crate::fleet::{Fleet, Result, Variables, failed, invalid};
 use crate::terms::Terms;
+use crate::vault::Vault;
 
 /// Of this process's variables, sessions get these, the providers' keys, and those that the fleet's file names.
-const VARIABLES: [&str; 12] = [
+const VARIABLES: [&str; 11] = [
     "PATH",
     "LANG",
     "TZ",
@@ -26,14 +27,19 @@ const VARIABLES: [&str; 12] = [
     "NO_PROXY",
     "HAMES_MODEL",
     "HAMES_BASE_URL",
-    "HAMES_IDENTITY_KEY",
 ];
+const IDENTITY_KEY: &str = "HAMES_IDENTITY_KEY";
 
 pub struct Site {
     pub folder: PathBuf,
     pub runtime: Runtime,
     /// What a session's terms are laid over.
     pub defaults: Setup,
+}
+
+/// All workers sign as one installation.
+pub fn identity_key(vault: &Vault, variables: &Variables) -> String {
+    variables.get(IDENTITY_KEY).cloned().unwrap_or_else(|| vault.derive("identity"))
 }
 
 /// What keeps a tenant from the worker and from other tenants. Neither its settings nor its approvals widen this.
@@ -100,7 +106,7 @@ impl Site {
         let mut env = fleet.variables.clone();
         env.retain(|name, _| is_passed(name));
         env.insert("HOME".into(), folder.join("home").display().to_string());
-        env.entry("HAMES_IDENTITY_KEY".into()).or_insert_with(|| fleet.vault.derive("identity"));
+        env.insert(IDENTITY_KEY.into(), identity_key(&fleet.vault, &fleet.variables));
         let defaults = Setup {
             folder: folder.join("empty"),
             config_files: [&config.config, &tenant.config].into_iter().flatten().cloned().collect(),

@@ -14,7 +14,7 @@ def test_a_batch_pushes_a_branch_to_each_repository_and_runs_once(
     world.worker()
     urls = [world.repository(name) for name in "abc"]
     (file := tmp_path / "repositories").write_text(
-        "\n".join([*urls, f"{urls[0]}-gone"])
+        "\r\n".join(["\ufeff# ours", *urls, "", f"{urls[0]}-gone"])
     )
     flags = (
         "--repositories",

@@ -55,6 +55,11 @@ def test_the_command_line_works_there_and_keeps_its_variables(
     assert "+[]" in hames("diff", session)
     assert hames("exec", "--resume", session[:8], shell("wc -l < README")) == "2\n"
     assert not list(tmp_path.iterdir())
+    (keys := tmp_path / "keys").write_text(world.fleet.run("keys").stdout)
+    world.until_at_rest()
+    assert "signatures of events 1 to" in hames(
+        "audit", "verify", session, "--jwks", str(keys)
+    )
 
 
 def test_an_approval_holds_no_worker_and_is_answered_at_another_gateway(
@@ -202,3 +207,16 @@ def test_the_web_interface_works_at_the_gateway(world: World) -> None:
     subprocess.run(
         command, cwd=Path(__file__).parents[3] / "web", env=os.environ | own, check=True
     )
+
+
+def test_a_command_that_waits_for_a_worker_can_be_stopped(
+    world: World, tmp_path: Path
+) -> None:
+    env = variables(world.start(), tmp_path)
+    with subprocess.Popen(
+        [os.environ["HAMES_BIN"], "exec", "say hi"], env=env, stdin=subprocess.DEVNULL
+    ) as hames:
+        waiting = f"SELECT id FROM fleet.requests WHERE tenant = '{world.tenant}'"
+        until("its request", lambda: world.sql(waiting))
+        hames.terminate()
+        assert hames.wait() == 143

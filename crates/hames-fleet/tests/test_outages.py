@@ -1,5 +1,7 @@
 """What happens when Temporal, the database or a session itself fails."""
 
+import subprocess
+
 import pytest
 from conftest import World, shell
 from services import Refused, until
@@ -112,3 +114,16 @@ def test_cancelling_the_workflow_interrupts_the_turn(world: World) -> None:
     world.until_printed(session, "asleep")
     world.fleet.ask_temporal("workflow", "cancel", "-w", f"{world.tenant}/{session}")
     assert client.call("turn/wait", session=session)["outcome"] == "interrupted"
+
+
+def test_a_process_with_another_secret_does_not_join(world: World) -> None:
+    world.start()
+    env = world.fleet.env | {"HAMES_FLEET_SECRET": "x" * 32}
+    run = subprocess.run(
+        world.fleet.command("worker"),
+        env=env,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert run.returncode == 1 and "another HAMES_FLEET_SECRET" in run.stderr

@@ -1,5 +1,11 @@
 CREATE SCHEMA fleet;
 
+-- Follows from the fleet's secret, and tells nothing of it.
+CREATE TABLE fleet.secret (
+    is_the_only boolean PRIMARY KEY DEFAULT true CHECK (is_the_only),
+    mark text NOT NULL
+);
+
 CREATE TABLE fleet.sessions (
     key bigint PRIMARY KEY REFERENCES hames.sessions ON DELETE CASCADE,
     tenant text NOT NULL,

@@ -39,10 +39,10 @@ pub async fn run(worker: Arc<Worker>, address: Address) -> Result<Pause> {
     let record = match fleet.record(&address).await {
         Err(error) if error.is(ErrorCode::NotFound) => return Ok(Pause::Done),
         _ if worker.draining.is_cancelled() => return Ok(Pause::Moved),
-        record => record?,
+        record => record.inspect_err(|error| tell(&format!("{address}: {error}")))?,
     };
     // During a change of the fleet's file, another worker may know it.
-    fleet.tenant(tenant)?;
+    fleet.tenant(tenant).inspect_err(|error| tell(&format!("{address}: {error}")))?;
     let store = fleet.store(tenant);
     let lease = store.acquire(session).await.map_err(store_error)?;
     let custody = Custody::new(worker.clone(), address.clone(), record, lease.epoch);

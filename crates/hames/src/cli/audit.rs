@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use hames::protocol::methods::{AuditedCall, Setup};
+use hames::protocol::methods::{AuditedCall, EventsParams, Setup};
 use hames::protocol::*;
 use hames_store::audit::{self, Audit};
 use hames_store::trail::Trail;
@@ -87,7 +87,7 @@ pub fn identity(IdentityArgs { command, config }: IdentityArgs) -> Result<(), Fa
 async fn each_event(
     setup: &Setup,
     subject: Option<String>,
-    each: impl FnMut(&Event) -> Result<(), String>,
+    mut each: impl FnMut(&Event) -> Result<(), String>,
 ) -> Result<(), Failure> {
     if matches!(subject.as_deref(), Some("-" | "/dev/stdin")) {
         return bundle::read(std::io::stdin(), each)
@@ -100,6 +100,15 @@ async fn each_event(
             .map_err(|error| Failure::usage(format!("cannot read {}: {error}", path.display())))?;
         return bundle::read(file, each)
             .map_err(|error| Failure::failed(format!("{}: {error}", path.display())));
+    }
+    if let Some(far) = super::far::FarServer::named(setup)? {
+        let (session, mut after) = (host::session(&*far, setup, subject).await?, 0);
+        loop {
+            let page = far.call(EventsParams { session: session.clone(), after }).await?;
+            let Some(last) = page.last() else { return Ok(()) };
+            after = last.seq;
+            page.iter().try_for_each(&mut each).map_err(Failure::failed)?;
+        }
     }
     let runtime = host::runtime(setup)?;
     let store = runtime.store(setup)?;

@@ -10,7 +10,9 @@ use super::output::print;
 use super::{Failure, aside, exec, host};
 
 pub async fn run(args: DoctorArgs) -> Result<(), Failure> {
-    let setup = host::setup(&args.config, &args.agent)?;
+    let mut setup = host::setup(&args.config, &args.agent)?;
+    // It examines this machine.
+    setup.env.remove("HAMES_URL");
     let (place, runtime) = (host::host(&setup)?, host::runtime(&setup)?);
     let line = |mark: &str, what: &str, text: &str| print(&format!("{mark:<5}{what:<15}{text}"));
     let failed =

@@ -55,17 +55,19 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
         .map(FindParams::Id)
         .or(args.latest.then(|| FindParams::Latest(setup.folder.clone())));
     let resumes = wanted.is_some();
-    let opened = match wanted {
-        Some(wanted) => {
-            client
-                .call(ResumeParams {
-                    session: client.call(wanted).await?,
-                    setup,
-                    relocate: args.config.folder.is_some(),
-                })
-                .await?
+    let (is_far, relocate) = (setup.env.contains_key("HAMES_URL"), args.config.folder.is_some());
+    let open = async {
+        match wanted {
+            Some(wanted) => {
+                client.call(ResumeParams { session: client.call(wanted).await?, setup, relocate }).await
+            }
+            None => client.call(CreateParams { setup }).await,
         }
-        None => client.call(CreateParams { setup }).await?,
+    };
+    let opened = tokio::select! {
+        opened = open => opened?,
+        // A fleet may have no worker free for a long time. Here, a session is opened at once, and then cleared away.
+        failure = signals.next(), if is_far => return Err(failure),
     };
     let session = &opened.session;
     client.call(SubscribeParams { session: session.clone(), after: opened.seq, approvals: false }).await?;
