@@ -164,9 +164,9 @@ export async function visit(page: Page, [, address, shown, act]: Stop): Promise<
   await page.goto(address);
   await act?.(page);
   await expect(page.locator("main, dialog").getByText(shown).first()).toBeAttached();
-  await expect(page.getByRole("status", { name: "Loading" }).or(page.locator(".approval button:disabled"))).toHaveCount(
-    0,
-  );
+  await expect(
+    page.getByRole("status", { name: "Loading" }).or(page.locator(".approval .danger:disabled")),
+  ).toHaveCount(0);
 }
 
 export const SCREENS = { desktop: { width: 1360, height: 940 }, phone: { width: 390, height: 800 } };
