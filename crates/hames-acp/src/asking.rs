@@ -130,7 +130,7 @@ impl Agent {
                 let params = json!({"sessionId": session, "path": path});
                 self.peer.request("fs/read_text_file", params, Pending::File { session, request });
             }
-            Ask::WriteFile(FileText { session, path, text }) if self.can("/fs/writeTextFile") => {
+            Ask::WriteFile(FileText { session, path, text, .. }) if self.can("/fs/writeTextFile") => {
                 let params = json!({"sessionId": session, "path": path, "content": text});
                 self.peer.request("fs/write_text_file", params, Pending::File { session, request });
             }
@@ -139,8 +139,7 @@ impl Agent {
     }
 
     async fn reply(&self, id: u64, text: Option<&str>) {
-        let _it_may_have_given_up =
-            self.client.call(ReplyParams { id, result: json!(text), error: None }).await;
+        let _it_may_have_given_up = self.client.call(ReplyParams::new(id).result(json!(text))).await;
     }
 
     /// Whatever is not a clear yes is a no.
@@ -178,7 +177,7 @@ impl Agent {
             }
         };
         if let Err(notice) =
-            foreign::answer(&*self.client, AnswerParams { session: session.clone(), call, answer }).await
+            foreign::answer(&*self.client, AnswerParams::new(session.clone(), call, answer)).await
         {
             self.notice(&session, &notice);
         }

@@ -169,7 +169,7 @@ impl Translator for Agent {
             }
             Notification::Request { id, ask } => return self.pass_on(id, *ask).await,
             Notification::Cancelled { id } => return self.withdraw(|pending| pending.request() == Some(id)),
-            Notification::Closed { .. } => return,
+            _ => return,
         };
         for beat in beats {
             self.live(&session, beat).await;
@@ -182,7 +182,7 @@ impl Translator for Agent {
 
     async fn close(&mut self) {
         for session in take(&mut self.sessions).into_keys() {
-            let _nobody_is_left_to_tell = self.client.call(CloseParams { session }).await;
+            let _nobody_is_left_to_tell = self.client.call(CloseParams::new(session)).await;
         }
     }
 }

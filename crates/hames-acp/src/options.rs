@@ -54,7 +54,7 @@ impl Agent {
         name: &str,
     ) -> Result<Value, RpcError> {
         let session = self.named(params)?;
-        let mut change = ConfigureParams { session: session.clone(), model: None, effort: None, mode: None };
+        let mut change = ConfigureParams::new(session.clone());
         match option {
             "mode" => change.mode = Some(field(params, name)?),
             "model" => change.model = Some(field(params, name)?),
@@ -72,7 +72,7 @@ impl Agent {
 
     /// Tells the editor of any change to the options, and returns them.
     pub(crate) async fn refresh(&mut self, session: &SessionId) -> Result<Value, RpcError> {
-        let status = self.client.call(StatusParams { session: session.clone() }).await?;
+        let status = self.client.call(StatusParams::new(session.clone())).await?;
         let Some(open) = self.sessions.get_mut(session) else { return Ok(Value::Null) };
         let (options, told) = (all(&status, &open.models), &mut open.status);
         let (is_same, is_same_mode) = (options == all(told, &open.models), status.mode == told.mode);

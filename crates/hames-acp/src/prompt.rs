@@ -12,12 +12,12 @@ const COMPACT: &str = "compact";
 pub fn with_own(mut commands: Vec<CommandListing>) -> Vec<CommandListing> {
     commands.retain(|command| command.name != COMPACT);
     let (description, hint) = ("Shorten the conversation".into(), "what the summary must keep".into());
-    commands.push(CommandListing { name: COMPACT.into(), description, hint });
+    commands.push(CommandListing::new(COMPACT.into(), description).hint(hint));
     commands
 }
 
 pub fn commands(commands: &[CommandListing]) -> Value {
-    let command = |CommandListing { name, description, hint }: &CommandListing| json!({"name": name, "description": description, "input": (!hint.is_empty()).then(|| json!({"hint": hint}))});
+    let command = |CommandListing { name, description, hint, .. }: &CommandListing| json!({"name": name, "description": description, "input": (!hint.is_empty()).then(|| json!({"hint": hint}))});
     json!({"sessionUpdate": "available_commands_update", "availableCommands": Vec::from_iter(commands.iter().map(command))})
 }
 

@@ -55,16 +55,16 @@ impl Agent {
     pub(crate) async fn open(&mut self, id: &Value, method: &str, params: &Value) -> Result<(), RpcError> {
         let (client, setup) = (self.client.clone(), self.setup_for(params)?);
         let OpenResponse { session, seq, notices, .. } = match method {
-            "session/new" => client.call(CreateParams { setup: setup.clone() }).await?,
+            "session/new" => client.call(CreateParams::new(setup.clone())).await?,
             _ => {
                 let session = field(params, "sessionId")?;
-                client.call(ResumeParams { session, setup: setup.clone(), relocate: true }).await?
+                client.call(ResumeParams::new(session, setup.clone()).relocate(true)).await?
             }
         };
         let mut open = Session {
-            status: client.call(StatusParams { session: session.clone() }).await?,
+            status: client.call(StatusParams::new(session.clone())).await?,
             models: usable_models(&*client, setup).await?,
-            commands: prompt::with_own(client.call(CommandsParams { session: session.clone() }).await?),
+            commands: prompt::with_own(client.call(CommandsParams::new(session.clone())).await?),
             follower: Follower::default(),
             screen: Screen::default(),
             prompts: Vec::new(),
@@ -75,8 +75,7 @@ impl Agent {
         let earlier = self.sessions.get(&session).filter(|earlier| !earlier.prompts.is_empty());
         let until = earlier.map_or(open.status.seq, |earlier| earlier.follower.seq);
         while open.follower.seq < until {
-            let events =
-                client.call(EventsParams { session: session.clone(), after: open.follower.seq }).await?;
+            let events = client.call(EventsParams::new(session.clone()).after(open.follower.seq)).await?;
             if events.last().is_none_or(|last| last.seq <= open.follower.seq) {
                 break;
             }
@@ -94,9 +93,7 @@ impl Agent {
                 }
             }
         }
-        client
-            .call(SubscribeParams { session: session.clone(), after: open.follower.seq, approvals: false })
-            .await?;
+        client.call(SubscribeParams::new(session.clone()).after(open.follower.seq)).await?;
 
         let mut result = json!({"modes": options::modes(&open.status), "configOptions": options::all(&open.status, &open.models)});
         if method == "session/new" {
@@ -137,7 +134,7 @@ impl Agent {
 
     pub(crate) async fn release(&mut self, session: &SessionId) -> Result<(), RpcError> {
         self.cancel(session).await?;
-        self.client.call(CloseParams { session: session.clone() }).await?;
+        self.client.call(CloseParams::new(session.clone())).await?;
         self.withdraw(|pending| pending.session() == session);
         for Prompt { id, .. } in self.sessions.remove(session).into_iter().flat_map(|open| open.prompts) {
             self.peer.respond(id, Ok(json!({"stopReason": "cancelled"})));

@@ -20,14 +20,14 @@ pub struct Prompt {
 
 impl Agent {
     async fn running(&self, session: &SessionId) -> Result<Option<u64>, RpcError> {
-        let status = self.client.call(StatusParams { session: session.clone() }).await?;
+        let status = self.client.call(StatusParams::new(session.clone())).await?;
         Ok(status.turn.filter(|_| status.activity != Activity::Idle))
     }
 
     /// Returns the turn that takes the input.
     async fn start(&mut self, session: &SessionId, params: &Value, kind: InputKind) -> Result<u64, RpcError> {
         // An MCP server's prompts come after the session has opened.
-        let commands = prompt::with_own(self.client.call(CommandsParams { session: session.clone() }).await?);
+        let commands = prompt::with_own(self.client.call(CommandsParams::new(session.clone())).await?);
         let update = prompt::commands(&commands);
         if let Some(open) =
             self.sessions.get_mut(session).filter(|open| prompt::commands(&open.commands) != update)
@@ -38,7 +38,7 @@ impl Agent {
         let (content, options) =
             prompt::read(params, self.sessions.get(session).map_or(&[], |open| &open.commands))?;
         let start =
-            StartParams { content, options, if_busy: Some(kind), ..StartParams::new(session.clone(), "") };
+            StartParams::new(session.clone(), "").content(content).options(options).if_busy(Some(kind));
         let turn = self.client.call(start).await?.turn;
         let held = self.sessions.get_mut(session).map(|open| take(&mut open.held));
         held.iter().flatten().for_each(|text| self.notice(session, text));

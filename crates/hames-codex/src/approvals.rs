@@ -103,7 +103,7 @@ impl Server {
 
     async fn answer(&mut self, session: &SessionId, call: CallId, answer: Verdict) {
         if let Err(notice) =
-            foreign::answer(&*self.client, AnswerParams { session: session.clone(), call, answer }).await
+            foreign::answer(&*self.client, AnswerParams::new(session.clone(), call, answer)).await
         {
             self.notify("warning", json!({"threadId": session, "message": notice}));
         }

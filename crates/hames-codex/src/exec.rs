@@ -42,9 +42,8 @@ impl Exec {
         let (thread, _, notices) = Thread::open(client, &setup, choices, task.resume, false).await?;
         let (session, options) =
             (thread.session(), TurnOptions { output_schema: task.output_schema, ..Default::default() });
-        let started = client
-            .call(StartParams { content: task.content, options, ..StartParams::new(session.clone(), "") })
-            .await;
+        let started =
+            client.call(StartParams::new(session.clone(), "").content(task.content).options(options)).await;
         if started.is_err() && is_new {
             client.call(DeleteParams { session: Some(session.clone()), ..Default::default() }).await?;
         }

@@ -63,7 +63,7 @@ impl Server {
             ("thread/compact/start", _) => {
                 let options = TurnOptions { compact: Some(String::new()), ..Default::default() };
                 self.client
-                    .call(StartParams { options, ..StartParams::new(self.thread(params)?.session(), "") })
+                    .call(StartParams::new(self.thread(params)?.session(), "").options(options))
                     .await?;
                 json!({})
             }
@@ -127,13 +127,11 @@ impl Server {
     /// As in Codex, input for a thread that is at work joins its turn.
     fn submission(&self, params: &Value) -> Result<StartParams, RpcError> {
         let thread = self.thread(params)?;
-        Ok(StartParams {
-            content: params::input(params, &thread.transcript.follower.folder)?,
-            options: TurnOptions { output_schema: optional(params, "outputSchema")?, ..Default::default() },
-            if_busy: Some(InputKind::Steer),
-            key: optional(params, "clientUserMessageId")?,
-            ..StartParams::new(thread.session(), "")
-        })
+        Ok(StartParams::new(thread.session(), "")
+            .content(params::input(params, &thread.transcript.follower.folder)?)
+            .options(TurnOptions { output_schema: optional(params, "outputSchema")?, ..Default::default() })
+            .if_busy(Some(InputKind::Steer))
+            .key(optional(params, "clientUserMessageId")?))
     }
 
     async fn start(&mut self, params: &Value) -> Result<Value, RpcError> {
@@ -153,8 +151,7 @@ impl Server {
             Beat::Asked(call) => self.look(session, *call),
             Beat::Answered(call) => self.resolve(session, Some(*call)),
             Beat::Ended(ended) if !ended.changed.paths.is_empty() => {
-                let diff =
-                    DiffParams { session: session.clone(), turn: Some(ended.turn), setup: Setup::default() };
+                let diff = DiffParams::new(session.clone()).turn(Some(ended.turn));
                 // Without checkpoints there is none.
                 if let Ok(diff) = self.client.call(diff).await {
                     self.notify(
@@ -214,7 +211,7 @@ impl Translator for Server {
 
     async fn close(&mut self) {
         for session in take(&mut self.threads).into_keys() {
-            let _nobody_is_left_to_tell = self.client.call(CloseParams { session }).await;
+            let _nobody_is_left_to_tell = self.client.call(CloseParams::new(session)).await;
         }
     }
 }

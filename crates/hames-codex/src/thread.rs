@@ -47,7 +47,7 @@ impl History {
             Self { transcript: Transcript::new(session.clone()), turns, ends, created, parent, preview };
         loop {
             let after = all.transcript.follower.seq;
-            for event in client.call(EventsParams { session: session.clone(), after }).await? {
+            for event in client.call(EventsParams::new(session.clone()).after(after)).await? {
                 if let (1, Ok(Some(Payload::SessionCreated(header)))) = (event.seq, event.payload()) {
                     (all.created, all.parent) = (event.time, header.parent);
                 }
@@ -76,15 +76,12 @@ impl History {
     }
 
     pub fn describe(&mut self, activity: Activity, with_turns: bool) -> Value {
-        let summary = SessionSummary {
-            session: self.transcript.session.clone(),
-            folder: self.transcript.follower.folder.clone(),
-            title: self.preview.clone().unwrap_or_default(),
-            updated: self.transcript.now,
-            events: self.transcript.follower.seq,
-            labels: BTreeMap::new(),
-            activity,
-        };
+        let summary =
+            SessionSummary::new(self.transcript.session.clone(), self.transcript.follower.folder.clone())
+                .title(self.preview.clone().unwrap_or_default())
+                .updated(self.transcript.now)
+                .events(self.transcript.follower.seq)
+                .activity(activity);
         let mut thread = describe(&summary);
         thread["createdAt"] = (self.created / 1_000).into();
         thread["forkedFromId"] = json!(self.parent.as_ref().map(|parent| &parent.id));
@@ -99,8 +96,8 @@ pub fn describe(summary: &SessionSummary) -> Value {
     let status = match summary.activity {
         Activity::Closed => json!({"type": "notLoaded"}),
         Activity::Idle => json!({"type": "idle"}),
-        Activity::Working => json!({"type": "active", "activeFlags": []}),
         Activity::Waiting => json!({"type": "active", "activeFlags": ["waitingOnApproval"]}),
+        _ => json!({"type": "active", "activeFlags": []}),
     };
     json!({
         "id": summary.session, "sessionId": summary.session, "preview": summary.title, "cwd": summary.folder.to_string_lossy(),
@@ -119,7 +116,7 @@ impl Thread {
         with_turns: bool,
     ) -> Result<(Self, Value, Vec<String>), RpcError> {
         if let Some(session) = session.clone() {
-            let first = client.call(EventsParams { session, after: 0 }).await?;
+            let first = client.call(EventsParams::new(session)).await?;
             let header = first.first().and_then(|event| event.payload().ok()?);
             choices.inherit(&if let Some(Payload::SessionCreated(header)) = header {
                 header.labels
@@ -130,9 +127,9 @@ impl Thread {
         let (setup, _) = setup(client, base, &choices).await?;
         let opened = match session {
             Some(session) => {
-                client.call(ResumeParams { session, setup, relocate: choices.folder.is_some() }).await?
+                client.call(ResumeParams::new(session, setup).relocate(choices.folder.is_some())).await?
             }
-            None => client.call(CreateParams { setup }).await?,
+            None => client.call(CreateParams::new(setup)).await?,
         };
         choices.folder = Some(opened.folder);
         let mut history = History::read(client, &opened.session).await?;
@@ -151,18 +148,12 @@ impl Thread {
     }
 
     pub async fn status(&self, client: &dyn Client) -> Result<Status, RpcError> {
-        client.call(StatusParams { session: self.session() }).await
+        client.call(StatusParams::new(self.session())).await
     }
 
     async fn subscribe(&mut self, client: &dyn Client) -> Result<(), RpcError> {
         self.transcript.window = self.status(client).await?.window;
-        client
-            .call(SubscribeParams {
-                session: self.session(),
-                after: self.transcript.follower.seq,
-                approvals: false,
-            })
-            .await
+        client.call(SubscribeParams::new(self.session()).after(self.transcript.follower.seq)).await
     }
 
     /// The model and effort change in place. Rights are fixed when a session opens, so for others it is opened again.
@@ -180,18 +171,17 @@ impl Thread {
         (rest.model, rest.effort) = (self.choices.model.clone(), self.choices.effort);
         if rest == self.choices {
             let model = wanted.model_name(&configured)?.filter(|_| wanted.model != self.choices.model);
-            client.call(ConfigureParams { session, model, effort: wanted.effort, mode: None }).await?;
+            client.call(ConfigureParams::new(session).model(model).effort(wanted.effort)).await?;
             self.transcript.window = self.status(client).await?.window;
         } else if self.status(client).await?.activity != Activity::Idle {
             let busy = "the sandbox, approvals, folder and instructions cannot change during a turn; wait for it, or interrupt it";
             return Err(RpcError::new(ErrorCode::Busy, busy));
         } else {
             let (old, _) = setup(client, base, &self.choices).await?;
-            client.call(CloseParams { session: session.clone() }).await?;
-            let reopened =
-                client.call(ResumeParams { session: session.clone(), setup: new, relocate: true }).await;
+            client.call(CloseParams::new(session.clone())).await?;
+            let reopened = client.call(ResumeParams::new(session.clone(), new).relocate(true)).await;
             if reopened.is_err() {
-                client.call(ResumeParams { session, setup: old, relocate: true }).await?;
+                client.call(ResumeParams::new(session, old).relocate(true)).await?;
             }
             self.subscribe(client).await?;
             reopened.map_err(|error| invalid(format!("{error}; the thread keeps its settings")))?;

@@ -60,7 +60,7 @@ impl Server {
                 *ends.get(&turn).ok_or_else(|| invalid(format!("the thread has no ended turn {turn}")))?,
             );
         }
-        self.client.call(ForkParams { session, at }).await
+        self.client.call(ForkParams::new(session).at(at)).await
     }
 
     pub(crate) async fn read(&self, params: &Value) -> Result<Value, RpcError> {
@@ -113,7 +113,7 @@ impl Server {
             return Ok(json!({"status": "notLoaded"}));
         }
         self.resolve(&session, None);
-        self.client.call(CloseParams { session }).await.map(|_| json!({"status": "unsubscribed"}))
+        self.client.call(CloseParams::new(session)).await.map(|_| json!({"status": "unsubscribed"}))
     }
 
     pub(crate) async fn models(&self, params: &Value) -> Result<Value, RpcError> {

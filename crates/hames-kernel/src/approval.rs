@@ -144,7 +144,7 @@ pub(crate) async fn judge(
         }
         turn.log(
             Actor::Kernel,
-            ApprovalRequested { call: id, tool: plan.name.clone(), effects: effects.clone(), reason, rules },
+            ApprovalRequested::new(id, plan.name.clone(), effects.clone(), reason).rules(rules),
         )
         .await?;
     }

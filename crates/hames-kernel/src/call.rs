@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::gate::{Plan, guarded};
 use crate::parts::{Env, Finished, Tool, ToolError, Traffic};
-use crate::repair::{inner_calls, outcome_unknown};
+use crate::repair::outcome_unknown;
 use crate::{Halt, Lineup, Secrets, Toolbox, Turn, approval, budget, shorten, wake};
 
 /// The most bytes of one result that reach the model.
@@ -86,15 +86,6 @@ impl CallContext {
         self.turn.session.read(|state| state.calls.get(&self.id)?.started.clone()).unwrap_or_default()
     }
 
-    /// What became of the calls that it has made, in a list for the model.
-    #[doc(hidden)]
-    pub fn inner_calls(&self) -> String {
-        self.turn
-            .session
-            .read(|state| state.calls.get(&self.id).map(|open| inner_calls(state, open)))
-            .unwrap_or_default()
-    }
-
     /// The root of its session's tree, which is the session that a client knows.
     #[doc(hidden)]
     pub fn root_id(&self) -> &SessionId {
@@ -128,6 +119,7 @@ impl CallContext {
     }
 
     /// The session's tools.
+    #[doc(hidden)]
     pub fn tools(&self) -> &Toolbox {
         &self.lineup.tools
     }
@@ -163,8 +155,7 @@ impl CallContext {
     pub async fn ask(&self, tool: &str, question: &str) -> Option<String> {
         let (session, reason) = (&self.turn.session, self.secrets().mask(question));
         let effects = Effects { question: Some(reason.clone()), ..Effects::default() };
-        let asked =
-            ApprovalRequested { call: self.id, tool: tool.into(), effects, reason, rules: Vec::new() };
+        let asked = ApprovalRequested::new(self.id, tool.into(), effects, reason);
         self.turn.log(Actor::Tool, Some(asked).filter(|_| !session.parts.headless)?).await.ok()?;
         self.turn.await_answer(self.id).await.ok()?;
         session
@@ -290,8 +281,7 @@ impl CallContext {
                     self.env.settle(allowed);
                 }
                 Traffic::Tried(target, allowed) => {
-                    let event =
-                        NetworkAccessed { call: self.id, target: self.secrets().mask(target), allowed };
+                    let event = NetworkAccessed::new(self.id, self.secrets().mask(target), allowed);
                     if !logged.contains(&event) && logged.len() < MAX_TARGETS {
                         logged.push(event.clone());
                         // If the log fails, so does the append of the result, which reports it.
@@ -315,7 +305,7 @@ impl CallContext {
         let length = text.len();
         if length > 0
             && let Err(error) =
-                self.turn.session.journal.log(Actor::Tool, ToolOutput { call: self.id, text }).await
+                self.turn.session.journal.log(Actor::Tool, ToolOutput::new(self.id, text)).await
         {
             self.turn.halt(error.into());
         }
@@ -391,7 +381,7 @@ impl CallContext {
             .turn
             .session
             .journal
-            .log(actor, ToolFinished { call: self.id, result: result.clone(), fee, diff, values })
+            .log(actor, ToolFinished::new(self.id, result.clone()).fee(fee).diff(diff).values(values))
             .await
         {
             self.turn.halt(error.clone().into());

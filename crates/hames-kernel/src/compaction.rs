@@ -51,7 +51,7 @@ pub(crate) async fn replace(
             gauge: state.gauge.rebased(),
             ..state.clone()
         };
-        fragments.into_iter().for_each(|fragment| next.add_context(ContextAdded { fragment, wakes: false }));
+        fragments.into_iter().for_each(|fragment| next.add_context(ContextAdded::new(fragment)));
         let is_standing = |piece: &Content| matches!(piece, Content::Fragment(said) if state.fragments.iter().any(|fragment| fragment.name == said.name));
         for item in items {
             match item {
@@ -70,7 +70,7 @@ pub(crate) async fn replace(
         } else {
             Err(failed("the conversation grew while it was being compacted"))
         };
-        let payload = folded.map(|state| HistoryCompacted { cause: cause.into(), state }.into());
+        let payload = folded.map(|state| HistoryCompacted::new(cause.into(), state).into());
         entries(Actor::Driver, payload.map_err(|error| outcome = Err(error)).ok())
     };
     session.journal.log_with(compacted).await?;

@@ -41,7 +41,7 @@ pub(crate) async fn refresh(session: &Session) -> Result<(), Halt> {
             && session.read(|state| came_with_a_result(state, fragment))
     };
     fragments.retain(|fragment| !current.contains(fragment) && !is_shown(fragment));
-    payloads.extend(fragments.into_iter().map(|fragment| ContextAdded { fragment, wakes: false }.into()));
+    payloads.extend(fragments.into_iter().map(|fragment| ContextAdded::new(fragment).into()));
     Ok(session.journal.log_with(|_| entries(Actor::Kernel, payloads)).await?)
 }
 

@@ -57,40 +57,32 @@ impl Declared {
     }
 }
 
-/// For a call that another process carries out.
-#[doc(hidden)]
-impl CallContext {
-    pub fn describe(&self, tool: &str, arguments: &Value) -> ToolCall {
-        let (session, call) = self.id();
-        ToolCall {
-            session: self.root_id().clone(),
-            call,
-            key: format!("{session}:{call}"),
-            epoch: self.turn.session.root().journal.epoch,
-            tool: tool.into(),
-            arguments: arguments.clone(),
-            labels: self.labels(),
-        }
-    }
+/// A call as another process is asked to carry it out.
+pub fn describe_call(call: &CallContext, tool: &str, arguments: &Value) -> ToolCall {
+    let (session, id) = call.id();
+    ToolCall::new(call.root_id().clone(), id, tool.into(), arguments.clone())
+        .key(format!("{session}:{id}"))
+        .epoch(call.turn.session.root().journal.epoch)
+        .labels(call.labels())
+}
 
-    pub async fn read_result(&self, result: Value) -> Result<Vec<Content>, ToolError> {
-        let unreadable = |error: &dyn std::fmt::Display| ToolError {
-            status: CallStatus::OutcomeUnknown,
-            message: format!("The tool ran, but its result cannot be read: {error}."),
-        };
-        let result: Option<ToolResult> =
-            serde_json::from_value(result).map_err(|error| unreadable(&error))?;
-        let mut content = Vec::new();
-        for piece in result.unwrap_or_default().content {
-            content.push(match piece {
-                InputContent::Text { text } => Content::Text { text },
-                InputContent::Image { name, base64 } => {
-                    let bytes = BASE64_STANDARD.decode(base64).map_err(|error| unreadable(&error))?;
-                    self.image(&name, bytes).await.map_err(|error| unreadable(&error))?
-                }
-                InputContent::Command { .. } => return Err(unreadable(&"a result holds text and images")),
-            });
-        }
-        Ok(content)
+/// What that process has answered, with its pictures kept as blobs.
+pub async fn read_result(call: &CallContext, result: Value) -> Result<Vec<Content>, ToolError> {
+    let unreadable = |error: &dyn std::fmt::Display| ToolError {
+        status: CallStatus::OutcomeUnknown,
+        message: format!("The tool ran, but its result cannot be read: {error}."),
+    };
+    let result: Option<ToolResult> = serde_json::from_value(result).map_err(|error| unreadable(&error))?;
+    let mut content = Vec::new();
+    for piece in result.unwrap_or_default().content {
+        content.push(match piece {
+            InputContent::Text { text } => Content::Text { text },
+            InputContent::Image { name, base64 } => {
+                let bytes = BASE64_STANDARD.decode(base64).map_err(|error| unreadable(&error))?;
+                call.image(&name, bytes).await.map_err(|error| unreadable(&error))?
+            }
+            _ => return Err(unreadable(&"a result holds text and images")),
+        });
     }
+    Ok(content)
 }

@@ -112,7 +112,9 @@ impl Turn {
     /// A crash or a failed append can leave the record of an agent at work that nobody has taken up again.
     fn now(&self, record: &AgentUpdated) -> AgentUpdated {
         let is_left = record.state.is_active() && !self.root().enlisted.lock().contains(&record.session);
-        AgentUpdated { state: if is_left { AgentState::Stopped } else { record.state }, ..record.clone() }
+        let mut now = record.clone();
+        now.state = if is_left { AgentState::Stopped } else { record.state };
+        now
     }
 
     pub fn open_agent(&self, id: &SessionId) -> Option<Arc<Session>> {
@@ -162,22 +164,15 @@ impl Turn {
             let known = state.agents.iter().find(|record| record.session == id).cloned();
             is_full = known.is_none() && state.turn.as_ref().is_none_or(|turn| turn.agents >= limits.count);
             let Delegation { key, name, role, worktree, .. } = delegation;
-            let record = known.unwrap_or_else(|| AgentUpdated {
-                session: id.clone(),
-                parent: self.session.id().clone(),
-                name: name.clone().unwrap_or_else(|| format!("{}-{}", role.name, state.agents.len() + 1)),
-                role: role.name.clone(),
-                task: task.trim().lines().next().unwrap_or_default().chars().take(MAX_TASK).collect(),
-                key: key.clone(),
-                worktree: worktree.is_some(),
-                state: AgentState::Working,
-                detail: String::new(),
-                answered: None,
-                steps: 0,
-                usage: Usage::default(),
-                spend: Spend::default(),
+            let mut record = known.unwrap_or_else(|| {
+                AgentUpdated::new(id.clone(), self.session.id().clone(), AgentState::Working)
+                    .name(name.clone().unwrap_or_else(|| format!("{}-{}", role.name, state.agents.len() + 1)))
+                    .role(role.name.clone())
+                    .task(task.trim().lines().next().unwrap_or_default().chars().take(MAX_TASK).collect())
+                    .key(key.clone())
+                    .worktree(worktree.is_some())
             });
-            let record = AgentUpdated { state: AgentState::Working, detail: String::new(), ..record };
+            (record.state, record.detail) = (AgentState::Working, String::new());
             entries(Actor::Kernel, (!is_full).then(|| record.into()))
         };
         self.root().enlisted.lock().insert(id.clone());
@@ -236,10 +231,10 @@ impl Turn {
                     let _the_same = store.put_blob(&id, &bytes).await;
                 }
             }
-            opening.start = Some(HistoryCompacted {
-                cause: "it is forked from its parent".into(),
-                state: serde_json::to_value(state).map_err(failed)?,
-            });
+            opening.start = Some(HistoryCompacted::new(
+                "it is forked from its parent".into(),
+                serde_json::to_value(state).map_err(failed)?,
+            ));
         }
         opening.above = Some(Above { root: root.clone(), depth: self.depth() + 1 });
         let is_lost = |open: &&OpenCall| open.started.as_ref().is_some_and(|effects| !effects.replayable);
@@ -267,7 +262,7 @@ impl Turn {
             let content = vec![turn.masked(news.await)];
             let kind = if turn.check().is_ok() { InputKind::Steer } else { InputKind::Inject };
             let delivered = |state: &State| {
-                let forgotten = StateSet { values: [(kept, serde_json::Value::Null)].into() };
+                let forgotten = StateSet::new([(kept, serde_json::Value::Null)].into());
                 entries(Actor::Tool, [crate::inbox::input(state, kind, content, None), forgotten.into()])
             };
             // A failed append stops the turn.

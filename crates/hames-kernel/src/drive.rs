@@ -38,7 +38,7 @@ pub(crate) async fn drive(turn: Turn) -> TurnEnded {
     let stays_open = result == Err(Halt::Closed) && session.read(State::is_parked);
     let changed =
         if session.parts.borrows_env { Default::default() } else { session.parts.env.changed_files().await };
-    let mut end = TurnEnded { changed, ..ended(&turn.state(), result) };
+    let mut end = ended(&turn.state(), result).changed(changed);
     end.error = end.error.map(|error| session.parts.secrets.mask(error));
     if let Some(checkpoints) = checkpoints {
         end.lines = session.tell_failure(checkpoints.end().await).await;
@@ -152,15 +152,10 @@ pub(crate) fn ended(turn: &TurnState, result: Result<String, Halt>) -> TurnEnded
         Err(Halt::Store(_) | Halt::Failed(_)) => Outcome::Failed,
     };
     let error = result.as_ref().err().map(Halt::to_string);
-    TurnEnded {
-        turn: turn.number,
-        outcome,
-        answer: result.unwrap_or_default(),
-        error,
-        steps: turn.steps,
-        usage: turn.usage,
-        spend: turn.spend,
-        changed: Default::default(),
-        lines: (0, 0),
-    }
+    TurnEnded::new(turn.number, outcome)
+        .answer(result.unwrap_or_default())
+        .error(error)
+        .steps(turn.steps)
+        .usage(turn.usage)
+        .spend(turn.spend)
 }

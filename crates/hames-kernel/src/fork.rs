@@ -21,7 +21,7 @@ pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Res
     }
     let id = new_session_id();
     inherited.retain(|event| event.kind != SessionCreated::KIND);
-    let Some(Ok(Some(Payload::SessionCreated(original)))) =
+    let Some(Ok(Some(Payload::SessionCreated(mut header)))) =
         store.read(parent, 0).await?.first().map(Event::payload)
     else {
         return Err(
@@ -30,13 +30,8 @@ pub async fn fork(store: &dyn Store, parent: &SessionId, at: Option<u64>) -> Res
     };
     let (copied, cache_key) = (inherited.len() as u64, state.cache_key.clone());
     let parent = Parent { id: parent.clone(), seq: head.seq, hash: head.hash, copied, cache_key };
-    let header = SessionCreated {
-        format: FORMAT,
-        id: id.clone(),
-        folder: state.folder.clone(),
-        parent: Some(parent.clone()),
-        ..original
-    };
+    (header.format, header.id) = (FORMAT, id.clone());
+    (header.folder, header.parent) = (state.folder.clone(), Some(parent.clone()));
     let mut events =
         vec![Event::after(Head::default(), now_ms(), Actor::User, &header.into()).map_err(failed)?];
     let last = |events: &[Event]| events.last().map(Event::head).unwrap_or_default();

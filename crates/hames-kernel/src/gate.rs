@@ -123,17 +123,12 @@ impl Batch<'_> {
                         if plan.original.is_some() {
                             let arguments = turn.session.parts.secrets.mask(plan.arguments.to_string());
                             let changed = serde_json::json!({"call": id, "arguments": arguments});
-                            turn.log(Actor::Kernel, StateSet { values: [(CHANGED.into(), changed)].into() })
+                            turn.log(Actor::Kernel, StateSet::new([(CHANGED.into(), changed)].into()))
                                 .await?;
                         }
                         turn.log(
                             Actor::Kernel,
-                            ToolStarted {
-                                call: id,
-                                tool: plan.name.clone(),
-                                effects: plan.effects.clone(),
-                                allowed_by,
-                            },
+                            ToolStarted::new(id, plan.name.clone(), plan.effects.clone(), allowed_by),
                         )
                         .await?;
                         self.running.insert(id, plan.effects.clone());

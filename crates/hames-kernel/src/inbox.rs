@@ -34,7 +34,7 @@ fn invalid<T>(message: impl Into<String>) -> Result<T, SessionError> {
 }
 
 pub(crate) fn input(state: &State, kind: InputKind, content: Vec<Content>, key: Option<String>) -> Payload {
-    Input { id: state.last.input + 1, kind, content, key }.into()
+    Input::new(state.last.input + 1, kind, content).key(key).into()
 }
 
 impl Session {
@@ -69,7 +69,7 @@ impl Session {
         let mut waits = false;
         let withdrawn = |state: &State| {
             waits = state.inbox.iter().any(|waiting| waiting.id == input);
-            entries(Actor::User, waits.then(|| InputWithdrawn { input }.into()))
+            entries(Actor::User, waits.then(|| InputWithdrawn::new(input).into()))
         };
         self.journal.log_with(withdrawn).await?;
         if waits {
@@ -182,7 +182,7 @@ impl Session {
                 all.extend(
                     content.map(|content| (Actor::User, input(state, InputKind::Steer, content, key))),
                 );
-                all.push((Actor::Kernel, TurnStarted { turn: state.last.turn + 1, options }.into()));
+                all.push((Actor::Kernel, TurnStarted::new(state.last.turn + 1).options(options).into()));
             }
             all
         };

@@ -8,6 +8,7 @@
 //! - Prompts only grow: an item that a request has carried changes only by a logged compaction or repair.
 //!
 //! There is no HTTP, file or process code here. Those arrive through the traits in [`parts`].
+//! Only what the crate `hames` re-exports is API.
 
 mod approval;
 pub mod arguments;
@@ -26,7 +27,7 @@ mod gate;
 mod inbox;
 mod journal;
 mod lineup;
-mod nested;
+pub mod nested;
 mod opening;
 pub mod parts;
 mod picture;
@@ -50,12 +51,12 @@ mod window;
 pub use approval::NOBODY_THERE;
 pub use call::CallContext;
 pub use clip::{Clip, shorten};
-pub use declared::Declared;
+pub use declared::{Declared, describe_call, read_result};
 pub use delegation::{Delegation, Role, TreeLimits};
 pub use fork::fork;
 pub use inbox::Submission;
 pub use journal::Subscription;
-pub use lineup::{Assembler, Lineup};
+pub use lineup::{Assembler, Lineup, change_parts, next_rows, preview_parts};
 pub use opening::Opening;
 pub use repair::{Cause, repair};
 pub use replay::replay;

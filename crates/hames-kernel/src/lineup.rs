@@ -94,7 +94,7 @@ impl Lineup {
     pub(crate) fn unkept(&self, state: &State) -> Option<Payload> {
         let mut values = self.kept.clone();
         values.retain(|key, value| state.values.get(key).unwrap_or_default() != value);
-        (!values.is_empty()).then(|| StateSet { values }.into())
+        (!values.is_empty()).then(|| StateSet::new(values).into())
     }
 
     /// How it differs from the composition in the log.
@@ -194,20 +194,19 @@ impl Turn {
     }
 }
 
-/// For the tool with which the agent changes its own parts.
-#[doc(hidden)]
-impl CallContext {
-    pub fn rows(&self) -> Vec<PartRow> {
-        self.turn.session.next_lineup().rows.clone()
-    }
+/// The rows that the session's next step will run on.
+pub fn next_rows(call: &CallContext) -> Vec<PartRow> {
+    call.turn.session.next_lineup().rows.clone()
+}
 
-    pub async fn preview_parts(&self, change: PartsChange) -> Result<Vec<String>, String> {
-        self.turn.session.assemble(change).await.map(|(_, lines)| lines).map_err(|error| error.to_string())
-    }
+/// What a change to the parts would do, in lines for a person.
+pub async fn preview_parts(call: &CallContext, change: PartsChange) -> Result<Vec<String>, String> {
+    call.turn.session.assemble(change).await.map(|(_, lines)| lines).map_err(|error| error.to_string())
+}
 
-    pub async fn change_parts(&self, change: PartsChange) -> Result<Vec<String>, String> {
-        self.turn.session.stage(change, Actor::Tool).await.map_err(|error| error.to_string())
-    }
+/// Has the parts change before the next step, and says how.
+pub async fn change_parts(call: &CallContext, change: PartsChange) -> Result<Vec<String>, String> {
+    call.turn.session.stage(change, Actor::Tool).await.map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

@@ -115,25 +115,14 @@ impl Opening {
         let folder = parts.folder.clone();
         let mut opening = entries(Actor::Kernel, repair(&loaded.state, Cause::Crash));
         if loaded.head.seq == 0 {
-            opening.push((
-                Actor::User,
-                SessionCreated {
-                    format: FORMAT,
-                    id: id.clone(),
-                    folder,
-                    project: parts.project.clone(),
-                    entry: parts.entry.clone(),
-                    labels: parts
-                        .labels
-                        .iter()
-                        .map(|(name, value)| (name.clone(), parts.secrets.mask(value)))
-                        .collect(),
-                    parent: None,
-                }
-                .into(),
-            ));
+            let labels = parts.labels.iter().map(|(name, value)| (name.clone(), parts.secrets.mask(value)));
+            let header = SessionCreated::new(FORMAT, id.clone(), folder)
+                .project(parts.project.clone())
+                .entry(parts.entry.clone())
+                .labels(labels.collect());
+            opening.push((Actor::User, header.into()));
         } else if loaded.state.folder != folder {
-            opening.push((Actor::User, SessionMoved { folder }.into()));
+            opening.push((Actor::User, SessionMoved::new(folder).into()));
         }
         opening.extend(entries(Actor::Kernel, start.map(Payload::from)));
         // Before all else but the header, so that what a crash left is not taken for this agent's.

@@ -32,9 +32,9 @@ impl Turn {
                 Call { id: own, name: call.name, arguments: call.arguments, ..Call::default() },
                 format!("the agent {name} asks: {}", asked.reason),
             );
-            let made =
-                CallMade { call, caller: Actor::Tool, within: None, agent: Some(session.id().clone()) };
-            entries(Actor::Kernel, [made.into(), ApprovalRequested { call: own, reason, ..asked }.into()])
+            let made = CallMade::new(call, Actor::Tool).agent(Some(session.id().clone()));
+            let asked = ApprovalRequested::new(own, asked.tool, asked.effects, reason).rules(asked.rules);
+            entries(Actor::Kernel, [made.into(), asked.into()])
         };
         root.journal.log_with(ask).await?;
         session.report().await?;
@@ -51,12 +51,7 @@ impl Turn {
         };
         let result =
             CallResult { status, content: vec![Content::text(format!("{what} for the agent {name}."))] };
-        root.journal
-            .log(
-                Actor::Kernel,
-                ToolFinished { call: own, result, fee: 0, diff: String::new(), values: Values::new() },
-            )
-            .await?;
+        root.journal.log(Actor::Kernel, ToolFinished::new(own, result)).await?;
         if let Some(ApprovalAnswered { allow, reason, .. }) = answer {
             let _it_may_have_ended_meanwhile = session
                 .record_answer(ApprovalAnswered { call: id, allow, reason, ..Default::default() })

@@ -22,7 +22,11 @@ pub fn repair(state: &State, cause: Cause) -> Vec<Payload> {
         let error = "hames stopped before the reply arrived".into();
         // In a fork, it is the parent that pays.
         let usage = Some(flight.usage).filter(|_| cause != Cause::Fork);
-        RequestFailed { request, error, retry_in_ms: Some(0), usage, cost: usage.and(flight.cost) }.into()
+        RequestFailed::new(request, error)
+            .retry_in_ms(Some(0))
+            .usage(usage)
+            .cost(usage.and(flight.cost))
+            .into()
     };
     let mut events: Vec<Payload> = state.requests.iter().map(lost).collect();
     // Calls run in order, so those behind a parked one wait with it.
@@ -86,13 +90,7 @@ fn close(call: CallId, open: &OpenCall, cause: Cause, inner: &str) -> ToolFinish
                 .into(),
         ),
     };
-    ToolFinished {
-        call,
-        result: CallResult { status, content: vec![Content::text(text + inner)] },
-        fee: 0,
-        diff: String::new(),
-        values: Default::default(),
-    }
+    ToolFinished::new(call, CallResult { status, content: vec![Content::text(text + inner)] })
 }
 
 /// What the model is told about a call that may or may not have had its effect.
@@ -126,34 +124,16 @@ mod tests {
                 0 => {
                     made += 2;
                     let calls = [made - 1, made].map(|id| Call { id, ..Call::default() }).into();
-                    RequestFinished {
-                        request: 0,
-                        reply: Reply { calls, ..Reply::default() },
-                        usage: Usage::default(),
-                        cost: None,
-                    }
-                    .into()
+                    RequestFinished::new(0, Reply { calls, ..Reply::default() }, Usage::default()).into()
                 }
-                1 => ApprovalRequested {
-                    call,
-                    tool: String::new(),
-                    effects,
-                    reason: String::new(),
-                    rules: Vec::new(),
-                }
-                .into(),
+                1 => ApprovalRequested::new(call, String::new(), effects, String::new()).into(),
                 2 => ApprovalAnswered { call, allow: flag, ..Default::default() }.into(),
-                3 => ToolStarted { call, tool: String::new(), effects, allowed_by: String::new() }.into(),
-                4 => ToolFinished {
-                    call,
-                    result: CallResult { status: CallStatus::Ok, content: Vec::new() },
-                    fee: 0,
-                    diff: String::new(),
-                    values: Values::new(),
+                3 => ToolStarted::new(call, String::new(), effects, String::new()).into(),
+                4 => {
+                    ToolFinished::new(call, CallResult { status: CallStatus::Ok, content: Vec::new() }).into()
                 }
-                .into(),
                 5 => RequestStarted { request: call, ..RequestStarted::default() }.into(),
-                _ => ContextAdded { fragment: Fragment::new("note", "text"), wakes: flag }.into(),
+                _ => ContextAdded::new(Fragment::new("note", "text")).wakes(flag).into(),
             }
         };
         moves.into_iter().map(event).collect()
@@ -168,7 +148,7 @@ mod tests {
     fn only_a_call_that_ran_here_is_said_to_have_ended() {
         for external in [false, true] {
             let effects = Effects { external, ..Effects::default() };
-            let started = ToolStarted { call: 1, tool: String::new(), effects, allowed_by: String::new() };
+            let started = ToolStarted::new(1, String::new(), effects, String::new());
             let crashed =
                 after(State::default(), [events(vec![(0, 1, false)]), vec![started.into()]].concat());
             let told = Content::join(&close(1, &crashed.calls[&1], Cause::Crash, "").result.content);

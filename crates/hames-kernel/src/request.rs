@@ -14,7 +14,6 @@ pub(crate) fn derive(state: &State, settings: &RequestSettings, aside: Option<&A
         Request { settings: settings.clone(), cache_key: state.cache_key.clone(), ..Request::default() };
     let (mut said, mut fixed) = (aside.map(|aside| aside.content.clone()).unwrap_or_default(), 0);
     match aside.map_or(Scope::Conversation, |aside| aside.scope) {
-        Scope::Nothing => {}
         Scope::Conversation => {
             (request.prompt, request.items) =
                 (state.prompt.clone().unwrap_or_default(), state.history.clone());
@@ -30,6 +29,7 @@ pub(crate) fn derive(state: &State, settings: &RequestSettings, aside: Option<&A
                 )),
             );
         }
+        _ => {}
     }
     request.items.extend((!said.is_empty()).then(|| Arc::new(Item::User { content: said })));
     let own = fixed + request.items.iter().map(|item| item_tokens(item)).sum::<u64>();

@@ -52,13 +52,12 @@ pub(crate) async fn restore(
         let mut events = Vec::<Payload>::new();
         if let Some((turn, then)) = rewound {
             let state = serde_json::to_value(rewind(&journal.state.borrow(), then)).map_err(failed)?;
-            events.push(
-                HistoryCompacted { cause: format!("the user rewound to before turn {turn}"), state }.into(),
-            );
+            events
+                .push(HistoryCompacted::new(format!("the user rewound to before turn {turn}"), state).into());
         }
         events.extend(files.iter().map(|files| {
             let partial = !files.conflicts.is_empty() || !files.failed.is_empty();
-            FilesRestored { turns: files.turns.clone(), redo: way == Way::Redo, partial }.into()
+            FilesRestored::new(files.turns.clone()).redo(way == Way::Redo).partial(partial).into()
         }));
         let logged = |state: &State| {
             let note = note.map(|note| vec![Content::Fragment(Fragment::new("undo", note))]);

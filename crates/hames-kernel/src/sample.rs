@@ -195,8 +195,7 @@ impl Attempt {
             };
             match event.ok_or_else(|| passing("the reply ended before it was complete".into()))?? {
                 ModelEvent::Delta(delta) => {
-                    let (Delta::Text(text) | Delta::Reasoning(text) | Delta::Arguments(text)) = &delta;
-                    *self.streamed.get_or_insert(0) += text.len();
+                    *self.streamed.get_or_insert(0) += delta.size();
                     if self.is_shown {
                         session.journal.delta(delta);
                     }
@@ -224,10 +223,7 @@ impl Attempt {
             if !aside {
                 reply.calls.iter_mut().zip(state.last.call + 1..).for_each(|(call, id)| call.id = id);
             }
-            vec![(
-                Actor::Model,
-                RequestFinished { request: self.number, reply: reply.clone(), usage, cost }.into(),
-            )]
+            vec![(Actor::Model, RequestFinished::new(self.number, reply.clone(), usage).cost(cost).into())]
         };
         session.journal.log_with(finished).await?;
         settled.map(|()| reply)
@@ -250,13 +246,10 @@ impl Attempt {
         });
         let cost = usage.and_then(|usage| usage.cost(model.profile().prices.as_ref()));
         self.reservation.settle(session, &usage.unwrap_or_default(), cost).await?;
-        let failure = RequestFailed {
-            request: self.number,
-            error,
-            retry_in_ms: wait.map(|wait| wait.as_millis() as u64),
-            usage,
-            cost,
-        };
+        let failure = RequestFailed::new(self.number, error)
+            .retry_in_ms(wait.map(|wait| wait.as_millis() as u64))
+            .usage(usage)
+            .cost(cost);
         Ok(session
             .journal
             .log_with(|_| {
@@ -300,9 +293,6 @@ fn repair_for(request: &Request, error: &ModelError) -> Option<HistoryRepaired> 
     };
     let replayed = |item: &Arc<Item>| matches!(&**item, Item::Step { reply, .. } if reply.raw.is_some());
     let reasoning = error.kind == ModelErrorKind::Signature && request.items.iter().any(replayed);
-    (reasoning || !images.is_empty()).then(|| HistoryRepaired {
-        cause: error.message.clone(),
-        images,
-        reasoning,
-    })
+    (reasoning || !images.is_empty())
+        .then(|| HistoryRepaired::new(error.message.clone()).images(images).reasoning(reasoning))
 }

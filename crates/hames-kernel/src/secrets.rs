@@ -30,6 +30,7 @@ pub struct Secrets(Arc<RwLock<Vec<Secret>>>);
 
 impl Secrets {
     /// From names and values.
+    #[doc(hidden)]
     pub fn new<'a>(named: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let secrets = Self::default();
         named.into_iter().for_each(|(name, value)| secrets.learn(name, value));

@@ -163,7 +163,7 @@ impl Session {
 
     /// Logs values that the session is to keep, such as a setting.
     pub async fn keep(&self, values: Values) -> Result<(), SessionError> {
-        Ok(self.journal.log(Actor::User, StateSet { values }).await?)
+        Ok(self.journal.log(Actor::User, StateSet::new(values)).await?)
     }
 
     pub(crate) async fn has_jobs(&self) -> bool {
@@ -186,7 +186,7 @@ impl Session {
         };
         if is_new {
             // If the log fails, so does the next append, which reports it.
-            let _ = self.journal.log(Actor::Kernel, NoticeRaised { text }).await;
+            let _ = self.journal.log(Actor::Kernel, NoticeRaised::new(text)).await;
         }
     }
 
@@ -199,7 +199,7 @@ impl Session {
             tokio::task::spawn_blocking(|| picture::prepare(bytes)).await.map_err(|error| invalid(&error))?;
         let (bytes, media_type) = prepared.map_err(|error| invalid(&error))?;
         let blob = self.journal.store.put_blob(self.id(), &bytes).await?;
-        Ok(Content::Image(Image { blob, media_type: media_type.into(), name: name.into() }))
+        Ok(Content::Image(Image::new(blob, media_type.into(), name.into())))
     }
 
     /// Waits for the end of the turn that was started last.
@@ -315,5 +315,5 @@ pub(crate) async fn judge(
             "the session's turns are numbered from 1, and its last task is turn {last}"
         ))
     })?;
-    Ok(journal.log(Actor::User, TurnJudged { turn, accepted }).await?)
+    Ok(journal.log(Actor::User, TurnJudged::new(turn, accepted)).await?)
 }

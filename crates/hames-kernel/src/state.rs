@@ -167,12 +167,6 @@ impl State {
                 self.composition.retain(|id, _| !changed.removed.contains(id));
                 self.composition.extend(changed.rows);
             }
-            Payload::TurnJudged(_)
-            | Payload::NoticeRaised(_)
-            | Payload::NetworkAccessed(_)
-            | Payload::FilesRestored(_)
-            | Payload::AgentCertified(_)
-            | Payload::LogSigned(_) => {}
             Payload::SessionMoved(moved) => self.folder = moved.folder,
             Payload::ModelProfile(profile) => self.model = Some(profile),
             Payload::Prompt(prompt) => {
@@ -195,7 +189,7 @@ impl State {
                     self.say(input.content);
                 }
             }
-            Payload::TurnStarted(TurnStarted { turn, options }) => {
+            Payload::TurnStarted(TurnStarted { turn, options, .. }) => {
                 self.last.turn = self.last.turn.max(turn);
                 if options.is_task() {
                     (self.last.task, self.unfinished) = (turn, Some(options.clone()));
@@ -270,6 +264,8 @@ impl State {
             Payload::StateSet(set) => self.set_values(set.values),
             Payload::HistoryRepaired(repaired) => self.leave_out(&repaired),
             Payload::HistoryCompacted(compacted) => *self = serde_json::from_value(compacted.state)?,
+            // The rest is for the record alone, such as notices and signatures.
+            _ => {}
         }
         Ok(())
     }
@@ -309,7 +305,7 @@ impl State {
         self.sealed = false;
     }
 
-    pub(crate) fn add_context(&mut self, ContextAdded { fragment, wakes }: ContextAdded) {
+    pub(crate) fn add_context(&mut self, ContextAdded { fragment, wakes, .. }: ContextAdded) {
         self.reply_owed |= wakes;
         if !wakes {
             self.fragments.retain(|standing| standing.name != fragment.name);
@@ -347,7 +343,7 @@ impl State {
         }
     }
 
-    fn finish_request(&mut self, RequestFinished { request, reply, usage, cost }: RequestFinished) {
+    fn finish_request(&mut self, RequestFinished { request, reply, usage, cost, .. }: RequestFinished) {
         let InFlight { aside, counted, .. } = self.requests.remove(&request).unwrap_or_default();
         self.book(usage, cost);
         self.steps += 1;
@@ -442,7 +438,7 @@ impl State {
         }
     }
 
-    fn leave_out(&mut self, HistoryRepaired { cause, images: refused, reasoning }: &HistoryRepaired) {
+    fn leave_out(&mut self, HistoryRepaired { cause, images: refused, reasoning, .. }: &HistoryRepaired) {
         self.gauge = self.gauge.rebased();
         for item in self.history.iter_mut().filter(|_| *reasoning) {
             if let Item::Step { reply, .. } = Arc::make_mut(item) {

@@ -25,7 +25,7 @@ impl State {
                 .get_mut("arguments")
                 .filter(|_| open.call.name == "tool_call")
                 .map(|inner| inner.take());
-            Some(Approval { session: session.clone(), asked, arguments: inner.unwrap_or(written) })
+            Some(Approval::new(session.clone(), asked, inner.unwrap_or(written)))
         });
         approvals.collect()
     }
@@ -65,11 +65,7 @@ impl Session {
                 .tools
                 .resolve(&open.call.name, written.clone())
                 .map(|(.., arguments)| arguments);
-            Some(Approval {
-                session: self.id().clone(),
-                asked: open.asked.clone()?,
-                arguments: arguments.unwrap_or(written),
-            })
+            Some(Approval::new(self.id().clone(), open.asked.clone()?, arguments.unwrap_or(written)))
         });
         approvals.collect()
     }

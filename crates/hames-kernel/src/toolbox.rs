@@ -18,6 +18,7 @@ type Resolved = (String, Arc<dyn Tool>, Value);
 /// How a model learns of a tool. Whichever it is, a call by the tool's own name runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum Exposure {
     /// Listed in every request.
     Direct,

@@ -120,7 +120,7 @@ impl Turn {
     pub async fn add_note(&self, name: &str, text: &str) -> Result<(), Halt> {
         self.act().await?;
         let fragment = Fragment::new(name, self.session.parts.secrets.mask(text));
-        self.log(Actor::Driver, ContextAdded { fragment, wakes: true }).await
+        self.log(Actor::Driver, ContextAdded::new(fragment).wakes(true)).await
     }
 
     /// Leaves a fragment for the next request, which it never causes. It works after the turn's end too.
@@ -158,7 +158,7 @@ impl Turn {
     /// Keeps a value in the log.
     pub async fn set_value(&self, key: &str, value: Value) -> Result<(), Halt> {
         self.act().await?;
-        self.log(Actor::Driver, StateSet { values: [(key.into(), value)].into() }).await
+        self.log(Actor::Driver, StateSet::new([(key.into(), value)].into())).await
     }
 
     /// Sends the conversation to the model. Calls that the driver has not run are closed first.
@@ -323,7 +323,7 @@ impl Turn {
     }
 
     pub(crate) async fn learn_window(&self, model: &ModelProfile, tokens: u64) -> Result<(), Halt> {
-        self.log(Actor::Kernel, StateSet { values: [(window_key(model), tokens.into())].into() }).await
+        self.log(Actor::Kernel, StateSet::new([(window_key(model), tokens.into())].into())).await
     }
 
     /// How long the turn has worked, not counting waits for a person.
@@ -343,10 +343,7 @@ impl Turn {
             let mut id = 0;
             let made = |state: &State| {
                 id = state.last.call + 1;
-                entries(
-                    Actor::Driver,
-                    [CallMade { call: Call { id, ..call }, caller, within: None, agent: None }.into()],
-                )
+                entries(Actor::Driver, [CallMade::new(Call { id, ..call }, caller).into()])
             };
             turn.session.journal.log_with(made).await?;
             gate::run(&turn, vec![id], None).await?.remove(&id).ok_or(Halt::Interrupted)
@@ -369,7 +366,7 @@ impl Turn {
                     fragments.extend(more);
                 }
                 Err(reason) => {
-                    self.log(Actor::Kernel, InputWithdrawn { input: waiting.id }).await?;
+                    self.log(Actor::Kernel, InputWithdrawn::new(waiting.id)).await?;
                     self.notify(refusal.insert(format!("the input was kept from the model: {reason}"))).await;
                 }
             }
@@ -378,7 +375,7 @@ impl Turn {
         let taken = |state: &State| {
             let brought = (!fragments.is_empty()).then(|| input(state, InputKind::Inject, fragments, None));
             inputs.extend(brought.as_ref().map(|_| state.last.input + 1));
-            entries(Actor::Driver, brought.into_iter().chain(any.then(|| InputTaken { inputs }.into())))
+            entries(Actor::Driver, brought.into_iter().chain(any.then(|| InputTaken::new(inputs).into())))
         };
         self.session.journal.log_with(taken).await?;
         refusal

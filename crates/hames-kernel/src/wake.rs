@@ -31,13 +31,7 @@ pub(crate) fn watch(
             let input = |state: &State| {
                 vec![(
                     Actor::Tool,
-                    Input {
-                        id: *id.insert(state.last.input + 1),
-                        kind: InputKind::Steer,
-                        content,
-                        key: None,
-                    }
-                    .into(),
+                    Input::new(*id.insert(state.last.input + 1), InputKind::Steer, content).into(),
                 )]
             };
             // If the log fails, so does the turn's next append, which reports it.

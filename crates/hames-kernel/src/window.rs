@@ -27,6 +27,7 @@ fn piece_tokens(piece: &Content) -> u64 {
         Content::Text { text } => tokens(text),
         Content::Fragment(fragment) => tokens(&fragment.text) + PER_MESSAGE,
         Content::Image(_) => PER_IMAGE,
+        other => tokens(&other.to_text()),
     }
 }
 
@@ -78,6 +79,7 @@ impl Gauge {
 
 /// What fills the window, in tokens.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Fill {
     /// The window, if it is known.
     pub window: Option<u64>,

@@ -112,11 +112,9 @@ pub fn from_response(
     let long_wait = retry_after
         .filter(|wait| wait.as_secs() > 120)
         .map(|wait| format!("; it asks for a wait of {} s", wait.as_secs()));
-    ModelError {
-        retry_after,
-        window: window(&json.to_string()),
-        ..ModelError::new(kind, message + &long_wait.unwrap_or_default())
-    }
+    ModelError::new(kind, message + &long_wait.unwrap_or_default())
+        .retry_after(retry_after)
+        .window(window(&json.to_string()))
 }
 
 /// An error that arrived inside a 200.
@@ -130,7 +128,7 @@ pub fn from_stream(error: &Value) -> ModelError {
     let text = error.to_string();
     let (kind, remedy) = classify(status as u16, &text, "check the key");
     let message = sentence("the provider failed during its reply", message(error).unwrap_or(&text), remedy);
-    ModelError { window: window(&text), ..ModelError::new(kind, message) }
+    ModelError::new(kind, message).window(window(&text))
 }
 
 fn window(body: &str) -> Option<u64> {

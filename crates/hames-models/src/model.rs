@@ -103,10 +103,7 @@ impl HttpModel {
                      raise --context-window, or use a model with a longer one",
                     usage.all_input()
                 );
-                return Err(ModelError {
-                    window: Some(window),
-                    ..ModelError::new(ModelErrorKind::Overflow, message)
-                });
+                return Err(ModelError::new(ModelErrorKind::Overflow, message).window(Some(window)));
             }
         }
         if self.profile.flag("text_calls", false) {

@@ -60,9 +60,7 @@ pub fn decode<E: Error + Send + Sync + 'static>(
             Some(Err(cause)) => (true, Some(cause)),
             None => (true, None),
         };
-        for Delta::Text(piece) | Delta::Reasoning(piece) | Delta::Arguments(piece) in &deltas {
-            length += piece.len();
-        }
+        length += deltas.iter().map(Delta::size).sum::<usize>();
         if length > MAX_REPLY_BYTES {
             let message =
                 format!("the reply ran past {} MB; set parts.model.max_output", MAX_REPLY_BYTES >> 20);

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CallId, Nanos, SessionId, Spend, Usage, is_default};
+use crate::{CallId, Nanos, SessionId, Spend, Usage, builder, is_default};
 
 /// The label that names the root of an agent's tree.
 pub const AGENT_OF: &str = "agent-of";
@@ -13,6 +13,7 @@ pub const AGENT_ROLE: &str = "agent-role";
 
 /// How an agent stands. The root's log has these for its whole tree, and each agent's own log has its work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct AgentUpdated {
     /// Its session.
     pub session: SessionId,
@@ -45,9 +46,16 @@ pub struct AgentUpdated {
     pub spend: Spend,
 }
 
+builder! {
+    AgentUpdated::new(session: SessionId, parent: SessionId, state: AgentState)
+        .name(String).role(String).task(String).key(String).worktree(bool).detail(String)
+        .answered(Option<(String, u64)>).steps(u64).usage(Usage).spend(Spend)
+}
+
 /// An agent's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum AgentState {
     /// It is at work, or in line for that.
     Working,

@@ -21,6 +21,7 @@ pub trait Method: Serialize + DeserializeOwned + Send {
 
 /// The JSON-RPC error codes that hames uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ErrorCode {
     /// The message is not JSON, or is nested too deeply.
     Unreadable = -32700,
@@ -67,6 +68,7 @@ impl RpcError {
 /// A piece of a reply that is still arriving. Deltas are never logged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", content = "text", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Delta {
     /// More words.
     Text(String),
@@ -76,9 +78,18 @@ pub enum Delta {
     Arguments(String),
 }
 
+impl Delta {
+    /// How many bytes it adds to the reply.
+    pub fn size(&self) -> usize {
+        let (Self::Text(text) | Self::Reasoning(text) | Self::Arguments(text)) = self;
+        text.len()
+    }
+}
+
 /// What a client is sent unasked.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "params")]
+#[non_exhaustive]
 pub enum Notification {
     /// The log's next event. None is skipped or repeated.
     #[serde(rename = "session/event")]

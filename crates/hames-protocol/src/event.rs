@@ -16,6 +16,7 @@ pub const FORMAT: u32 = 1;
 /// Who caused an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Actor {
     /// A person, or the host that acts for one.
     User,
@@ -75,6 +76,7 @@ pub struct Event {
 
 /// An event that cannot be trusted or read.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum EventError {
     /// It does not follow the event before it.
     #[error("event {0} does not follow from the one before it: the log was changed there")]

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Hash, Rule, is_default};
+use crate::{Hash, Rule, builder, is_default};
 
 /// Names a session. Lower-case letters, digits and `-` only, so it is safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
@@ -47,6 +47,7 @@ pub type CallId = u64;
 /// One piece of a message or a result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Content {
     /// Plain text.
     Text {
@@ -86,6 +87,7 @@ impl Content {
 
 /// A picture in a format and size that models accept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Image {
     /// Its bytes.
     pub blob: Hash,
@@ -94,6 +96,8 @@ pub struct Image {
     /// What to call it in messages.
     pub name: String,
 }
+
+builder! { Image::new(blob: Hash, media_type: String, name: String) }
 
 /// Marked context, such as the project's instructions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -143,6 +147,7 @@ pub struct Call {
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Stop {
     /// The model finished.
     #[default]
@@ -318,6 +323,7 @@ pub enum Item {
 
 /// A tool, as a model is told of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ToolSpec {
     /// What it is called by.
     pub name: String,
@@ -326,6 +332,8 @@ pub struct ToolSpec {
     /// The JSON Schema of its arguments.
     pub parameters: Value,
 }
+
+builder! { ToolSpec::new(name: String, description: String, parameters: Value) }
 
 /// A model and how to talk to it. It never holds a key.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -425,6 +433,7 @@ pub struct RequestSettings {
 /// How hard a model should think. A codec sends the nearest level that the model has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Effort {
     /// Not at all, where that is possible.
     None,

@@ -1,8 +1,10 @@
 //! What hames writes down and what it answers to: the log's events and the method table.
 //!
 //! Interfaces depend on this crate alone. It holds data and pure functions, and does no I/O.
+//! Only what `hames::protocol` re-exports is API.
 
 mod agents;
+mod builder;
 #[doc(hidden)]
 pub mod claude;
 mod client;

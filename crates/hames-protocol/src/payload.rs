@@ -9,7 +9,7 @@ use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::item::*;
-use crate::{Actor, AgentUpdated, Budget, Hash, Nanos, Rule, Spend, WorkerReported, is_default};
+use crate::{Actor, AgentUpdated, Budget, Hash, Nanos, Rule, Spend, WorkerReported, builder, is_default};
 
 /// An event type and its payload.
 pub trait Kind {
@@ -21,6 +21,7 @@ macro_rules! payloads {
     ($($kind:literal => $name:ident,)*) => {
         /// The payload of any event that this version knows.
         #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
         pub enum Payload {
             $(#[doc = concat!("`", $kind, "`")] $name($name),)*
         }
@@ -104,6 +105,7 @@ pub type Values = BTreeMap<String, Value>;
 
 /// The log's header, always its first event.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct SessionCreated {
     /// The log format.
     pub format: u32,
@@ -125,6 +127,11 @@ pub struct SessionCreated {
     pub parent: Option<Parent>,
 }
 
+builder! {
+    SessionCreated::new(format: u32, id: SessionId, folder: PathBuf)
+        .project(PathBuf).entry(String).labels(BTreeMap<String, String>).parent(Option<Parent>)
+}
+
 /// The event of another session at which a fork begins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parent {
@@ -142,10 +149,13 @@ pub struct Parent {
 
 /// The session works in another folder from now on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct SessionMoved {
     /// The new folder.
     pub folder: PathBuf,
 }
+
+builder! { SessionMoved::new(folder: PathBuf) }
 
 /// The session runs on other parts from now on. The first such event has them all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -187,6 +197,7 @@ pub struct Prompt {
 
 /// A fragment enters the conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ContextAdded {
     /// The fragment.
     pub fragment: Fragment,
@@ -195,8 +206,11 @@ pub struct ContextAdded {
     pub wakes: bool,
 }
 
+builder! { ContextAdded::new(fragment: Fragment).wakes(bool) }
+
 /// Something waits in the inbox.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Input {
     /// Its number in the session.
     pub id: u64,
@@ -209,22 +223,31 @@ pub struct Input {
     pub key: Option<String>,
 }
 
+builder! { Input::new(id: u64, kind: InputKind, content: Vec<Content>).key(Option<String>) }
+
 /// Inputs move from the inbox into the conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct InputTaken {
     /// Their numbers.
     pub inputs: Vec<u64>,
 }
 
+builder! { InputTaken::new(inputs: Vec<u64>) }
+
 /// A person takes an input back before the model has seen it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct InputWithdrawn {
     /// Its number.
     pub input: u64,
 }
 
+builder! { InputWithdrawn::new(input: u64) }
+
 /// A turn begins.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct TurnStarted {
     /// Its number in the session.
     pub turn: u64,
@@ -233,8 +256,11 @@ pub struct TurnStarted {
     pub options: TurnOptions,
 }
 
+builder! { TurnStarted::new(turn: u64).options(TurnOptions) }
+
 /// A turn ends.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct TurnEnded {
     /// Its number in the session.
     pub turn: u64,
@@ -261,8 +287,15 @@ pub struct TurnEnded {
     pub lines: (u64, u64),
 }
 
+builder! {
+    TurnEnded::new(turn: u64, outcome: Outcome)
+        .answer(String).error(Option<String>).steps(u64).usage(Usage).spend(Spend).changed(ChangedFiles)
+        .lines((u64, u64))
+}
+
 /// A person says whether a turn's work is good.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct TurnJudged {
     /// The turn.
     pub turn: u64,
@@ -270,12 +303,17 @@ pub struct TurnJudged {
     pub accepted: bool,
 }
 
+builder! { TurnJudged::new(turn: u64, accepted: bool) }
+
 /// Something that the person should know. The model is not told.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct NoticeRaised {
     /// What it says.
     pub text: String,
 }
+
+builder! { NoticeRaised::new(text: String) }
 
 /// A request is about to be sent. Its messages are the conversation up to this event.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -301,6 +339,7 @@ pub struct RequestStarted {
 
 /// A side request, such as for a summary.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Aside {
     /// What it is for. A role may have a model of its own.
     pub role: String,
@@ -310,9 +349,12 @@ pub struct Aside {
     pub content: Vec<Content>,
 }
 
+builder! { Aside::new(role: String, scope: Scope, content: Vec<Content>) }
+
 /// How much of the conversation a side request carries.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Scope {
     /// None of it.
     Nothing,
@@ -331,6 +373,7 @@ pub enum Scope {
 
 /// An attempt failed. Nothing of it enters the conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RequestFailed {
     /// The request.
     pub request: u64,
@@ -347,8 +390,14 @@ pub struct RequestFailed {
     pub cost: Option<Nanos>,
 }
 
+builder! {
+    RequestFailed::new(request: u64, error: String)
+        .retry_in_ms(Option<u64>).usage(Option<Usage>).cost(Option<Nanos>)
+}
+
 /// The model replied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct RequestFinished {
     /// The request.
     pub request: u64,
@@ -361,8 +410,11 @@ pub struct RequestFinished {
     pub cost: Option<Nanos>,
 }
 
+builder! { RequestFinished::new(request: u64, reply: Reply, usage: Usage).cost(Option<Nanos>) }
+
 /// Someone other than the model makes a call. It stays out of the conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct CallMade {
     /// The call.
     pub call: Call,
@@ -376,8 +428,11 @@ pub struct CallMade {
     pub agent: Option<SessionId>,
 }
 
+builder! { CallMade::new(call: Call, caller: Actor).within(Option<CallId>).agent(Option<SessionId>) }
+
 /// A call is parked until a person answers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ApprovalRequested {
     /// The call.
     pub call: CallId,
@@ -390,6 +445,11 @@ pub struct ApprovalRequested {
     /// What an answer for the session or the project would allow. Without any, it holds only once.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rules: Vec<Rule>,
+}
+
+builder! {
+    ApprovalRequested::new(call: CallId, tool: String, effects: Effects, reason: String)
+        .rules(Vec<Rule>)
 }
 
 /// How long an approval holds.
@@ -428,6 +488,7 @@ pub struct ApprovalAnswered {
 
 /// A command tried to reach a host through the sandbox's proxy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct NetworkAccessed {
     /// The call that was running, or for a background job the next one.
     pub call: CallId,
@@ -437,8 +498,11 @@ pub struct NetworkAccessed {
     pub allowed: bool,
 }
 
+builder! { NetworkAccessed::new(call: CallId, target: String, allowed: bool) }
+
 /// A call is about to run. This event is durable before the call has any effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ToolStarted {
     /// The call.
     pub call: CallId,
@@ -450,8 +514,11 @@ pub struct ToolStarted {
     pub allowed_by: String,
 }
 
+builder! { ToolStarted::new(call: CallId, tool: String, effects: Effects, allowed_by: String) }
+
 /// A running call printed something.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ToolOutput {
     /// The call.
     pub call: CallId,
@@ -459,8 +526,11 @@ pub struct ToolOutput {
     pub text: String,
 }
 
+builder! { ToolOutput::new(call: CallId, text: String) }
+
 /// A call is closed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ToolFinished {
     /// The call.
     pub call: CallId,
@@ -478,15 +548,21 @@ pub struct ToolFinished {
     pub values: Values,
 }
 
+builder! { ToolFinished::new(call: CallId, result: CallResult).fee(Nanos).diff(String).values(Values) }
+
 /// A part keeps values.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct StateSet {
     /// The values.
     pub values: Values,
 }
 
+builder! { StateSet::new(values: Values) }
+
 /// A person had changes to files taken back, or put back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct FilesRestored {
     /// The turns that made them.
     pub turns: Vec<u64>,
@@ -498,12 +574,17 @@ pub struct FilesRestored {
     pub partial: bool,
 }
 
+builder! { FilesRestored::new(turns: Vec<u64>).redo(bool).partial(bool) }
+
 /// An agent begins to write the log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct AgentCertified {
     /// From the installation's key down to the agent's.
     pub chain: Vec<Certificate>,
 }
+
+builder! { AgentCertified::new(chain: Vec<Certificate>) }
 
 /// One key's word for another, in one session. Keys and signatures are Ed25519, in URL-safe base64.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -520,6 +601,7 @@ pub struct Certificate {
 
 /// An agent vouches for the chain up to the event before this one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct LogSigned {
     /// Its key.
     pub agent: String,
@@ -527,8 +609,11 @@ pub struct LogSigned {
     pub signature: String,
 }
 
+builder! { LogSigned::new(agent: String, signature: String) }
+
 /// What the provider refused is left out from now on. This breaks the prompt's prefix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct HistoryRepaired {
     /// The provider's complaint.
     pub cause: String,
@@ -540,11 +625,16 @@ pub struct HistoryRepaired {
     pub reasoning: bool,
 }
 
+builder! { HistoryRepaired::new(cause: String).images(Vec<Hash>).reasoning(bool) }
+
 /// The conversation is replaced by a shorter one. This breaks the prompt's prefix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct HistoryCompacted {
     /// Why.
     pub cause: String,
     /// The whole state after the replacement, so that a reader can start at this event.
     pub state: Value,
 }
+
+builder! { HistoryCompacted::new(cause: String, state: Value) }

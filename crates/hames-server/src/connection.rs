@@ -133,13 +133,13 @@ impl Caller {
         }
     }
 
-    async fn status(&self, StatusParams { session }: StatusParams) -> Result<Status, RpcError> {
+    async fn status(&self, StatusParams { session, .. }: StatusParams) -> Result<Status, RpcError> {
         let live = self.server.live(&session).await?;
         let branch = self.server.composer.branch(&live.session.parts().project);
         Ok(live.session.status(live.modes.get(), live.modes.usable(), branch).await)
     }
 
-    fn register(&self, RegisterParams { host, names }: RegisterParams) -> Result<(), RpcError> {
+    fn register(&self, RegisterParams { host, names, .. }: RegisterParams) -> Result<(), RpcError> {
         let mut tools = self.peer.tools.lock();
         if tools.len() + names.len() > MAX_OFFERED_TOOLS || host.len() > 200 {
             return Err(invalid(format!(

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hames_kernel::parts::{Context, ContextRequest, Editor, Models, Parts, Tool, ToolError};
-use hames_kernel::{Assembler, CallContext, Declared, Delegation, Exposure, Lineup, State};
+use hames_kernel::{
+    Assembler, CallContext, Declared, Delegation, Exposure, Lineup, State, describe_call, read_result,
+};
 use hames_protocol::methods::*;
 use hames_protocol::{CallStatus, Content, Effects, Fragment, SessionId, ToolSpec};
 use parking_lot::Mutex;
@@ -33,10 +35,9 @@ pub struct Host {
 }
 
 fn declare(
-    HostTool { name, description, parameters, effects }: &HostTool,
+    HostTool { name, description, parameters, effects, .. }: &HostTool,
 ) -> Result<(Declared, HostEffects), String> {
-    let spec =
-        ToolSpec { name: name.clone(), description: description.clone(), parameters: parameters.clone() };
+    let spec = ToolSpec::new(name.clone(), description.clone(), parameters.clone());
     let declared = Declared::new(spec)?;
     declared.compile().map(|_| (declared, *effects))
 }
@@ -121,10 +122,8 @@ impl Host {
         path: &Path,
         text: &str,
     ) -> Option<Value> {
-        let (editor, file) = (
-            self.editor.as_ref()?.upgrade()?,
-            FileText { session: session.clone(), path: path.into(), text: text.into() },
-        );
+        let (editor, file) =
+            (self.editor.as_ref()?.upgrade()?, FileText::new(session.clone(), path.into(), text.into()));
         tokio::time::timeout(EDITOR_WAIT, async { editor.ask(ask(file)).await?.answer().await?.ok() })
             .await
             .ok()?
@@ -147,11 +146,11 @@ impl Assembler for Joining {
 
 fn not_started(why: &str) -> ToolError {
     let message = format!("TOOL_NOT_STARTED: {why} The call never began and had no effect.");
-    ToolError { status: CallStatus::NotStarted, message }
+    ToolError::new(message).status(CallStatus::NotStarted)
 }
 
 fn unknown(why: impl Into<String>) -> ToolError {
-    ToolError { status: CallStatus::OutcomeUnknown, message: why.into() }
+    ToolError::new(why).status(CallStatus::OutcomeUnknown)
 }
 
 #[async_trait]
@@ -197,7 +196,7 @@ impl Tool for Remote {
 
     async fn run(&self, arguments: &Value, call: &CallContext) -> Result<Vec<Content>, ToolError> {
         let ((tool, effects), session) = (&self.host.tools[self.index], call.root_id());
-        let ask = Ask::Tool(call.describe(&tool.spec.name, arguments));
+        let ask = Ask::Tool(describe_call(call, &tool.spec.name, arguments));
         let (mut cancelled, mut vanished) = (pin!(call.cancelled()), 0);
         let answer = loop {
             let peer = tokio::select! {
@@ -225,7 +224,7 @@ impl Tool for Remote {
             }
         };
         let status = if call.is_cancelled() { CallStatus::Cancelled } else { CallStatus::Error };
-        let result = answer.map_err(|error| ToolError { status, message: error.message })?;
-        call.read_result(result).await
+        let result = answer.map_err(|error| ToolError::new(error.message).status(status))?;
+        read_result(call, result).await
     }
 }

@@ -55,7 +55,7 @@ impl Peer {
         asked.is_sent.then_some(asked)
     }
 
-    pub fn reply(&self, ReplyParams { id, result, error }: ReplyParams) -> Result<(), RpcError> {
+    pub fn reply(&self, ReplyParams { id, result, error, .. }: ReplyParams) -> Result<(), RpcError> {
         let waiting =
             self.asked.lock().remove(&id).and_then(|sender| sender.send(error.map_or(Ok(result), Err)).ok());
         let message =

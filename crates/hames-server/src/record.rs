@@ -8,7 +8,10 @@ use crate::Server;
 use crate::errors::{failed, invalid, store_error};
 
 impl Server {
-    pub(crate) async fn blob(&self, BlobParams { session, blob }: BlobParams) -> Result<String, RpcError> {
+    pub(crate) async fn blob(
+        &self,
+        BlobParams { session, blob, .. }: BlobParams,
+    ) -> Result<String, RpcError> {
         Ok(BASE64_STANDARD.encode(self.store.blob(&session, blob).await.map_err(store_error)?))
     }
 

@@ -66,16 +66,10 @@ impl Live {
         let Self { session, notices, .. } = self;
         let (open_calls, unfinished) = session.read(|state| (state.open_calls(), state.unfinished.clone()));
         let (folder, model) = (session.parts().folder.clone(), session.model().profile().name());
-        OpenResponse {
-            session: session.id().clone(),
-            seq,
-            folder,
-            model,
-            open_calls,
-            unfinished,
-            notices: notices.clone(),
-            shared: false,
-        }
+        OpenResponse::new(session.id().clone(), seq, folder, model)
+            .open_calls(open_calls)
+            .unfinished(unfinished)
+            .notices(notices.clone())
     }
 }
 
@@ -190,7 +184,7 @@ impl Server {
                 let shared = slot.is_owned_by_another(peer, setup.bound);
                 let mut joined = live.describe(live.session.approvals().await.0);
                 joined.notices.extend(other.as_ref().and_then(|kept| unapplied(&kept.lock(), &setup)));
-                return Ok(OpenResponse { shared, ..joined });
+                return Ok(joined.shared(shared));
             }
             // It is not loaded, so this setup takes the place of the one that it had.
             if other.take().is_some() {
@@ -252,7 +246,7 @@ impl Server {
         }
         let live = Arc::new(Live { session, modes, notices });
         *slot.live.lock() = Some(live.clone());
-        Ok((live.clone(), OpenResponse { open_calls, ..live.describe(seq) }))
+        Ok((live.clone(), live.describe(seq).open_calls(open_calls)))
     }
 
     pub(crate) async fn close(&self, id: &SessionId) -> CloseResponse {
@@ -309,7 +303,7 @@ impl Server {
     }
 
     pub(crate) async fn configure(&self, params: ConfigureParams) -> Result<(), RpcError> {
-        let ConfigureParams { session: id, model, effort, mode } = params;
+        let ConfigureParams { session: id, model, effort, mode, .. } = params;
         let (live, slot) = (self.live(&id).await?, self.slot(&id)?);
         let (session, kept) = (&live.session, slot.setup.lock().await);
         let kept = kept.as_ref().ok_or_else(|| not_open(&id))?;
@@ -440,6 +434,7 @@ impl Server {
                     several => Err(invalid(format!("{} sessions start with {prefix:?}; give more of the id", several.len()))),
                 }
             }
+            _ => Err(invalid("a session is found by its id or its folder")),
         }
     }
 }

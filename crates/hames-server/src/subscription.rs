@@ -19,7 +19,7 @@ const CHANGES: [&str; 4] =
 impl Caller {
     pub async fn subscribe(
         &self,
-        SubscribeParams { session, after, approvals }: SubscribeParams,
+        SubscribeParams { session, after, approvals, .. }: SubscribeParams,
     ) -> Result<(), RpcError> {
         let live = match self.server.slot(&session) {
             Ok(_) => Some(self.server.live(&session).await?),
@@ -108,7 +108,7 @@ impl Caller {
             && let Ok(answer) = serde_json::from_value(result)
         {
             // Apart from this task, which the answer's own event ends.
-            tokio::spawn(async move { self.answer(methods::AnswerParams { session, call, answer }).await });
+            tokio::spawn(async move { self.answer(methods::AnswerParams::new(session, call, answer)).await });
         }
     }
 }

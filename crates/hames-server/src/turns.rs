@@ -11,7 +11,7 @@ use crate::errors::{invalid, session_error, store_error};
 
 impl Caller {
     pub async fn start(&self, params: StartParams) -> Result<StartResponse, RpcError> {
-        let StartParams { session: id, text, content: more, options, if_busy, wait, key } = params;
+        let StartParams { session: id, text, content: more, options, if_busy, wait, key, .. } = params;
         self.server.admit_work()?;
         if let Some(Err(error)) = options.output_schema.as_ref().map(jsonschema::validator_for) {
             return Err(invalid(format!("the output schema is not a valid JSON Schema: {error}")));
@@ -34,12 +34,11 @@ impl Caller {
         if parts.env.isolation() != Isolation::Absent {
             let _otherwise_the_index_finds_it = self.server.store.mark_latest(&parts.folder, &id).await;
         }
-        let ended =
-            if wait { Some(self.wait(WaitParams { session: id, turn: Some(turn) }).await?) } else { None };
-        Ok(StartResponse { turn, ended })
+        let ended = if wait { Some(self.wait(WaitParams::new(id).turn(Some(turn))).await?) } else { None };
+        Ok(StartResponse::new(turn).ended(ended))
     }
 
-    pub async fn wait(&self, WaitParams { session, turn }: WaitParams) -> Result<TurnEnded, RpcError> {
+    pub async fn wait(&self, WaitParams { session, turn, .. }: WaitParams) -> Result<TurnEnded, RpcError> {
         let live = self.server.live(&session).await?;
         let ended = self.peer.gone.run_until_cancelled(live.session.wait_for(turn)).await;
         ended
@@ -52,7 +51,10 @@ impl Caller {
         session.add_input(params.kind, content(&session, params.content).await?).await.map_err(session_error)
     }
 
-    pub async fn answer(&self, AnswerParams { session, call, answer }: AnswerParams) -> Result<(), RpcError> {
+    pub async fn answer(
+        &self,
+        AnswerParams { session, call, answer, .. }: AnswerParams,
+    ) -> Result<(), RpcError> {
         let Verdict { allow, reason, lasting } = answer;
         if self.grant.is_some() && lasting == Lasting::Project {
             return Err(RpcError::new(
@@ -65,7 +67,10 @@ impl Caller {
         self.server.live(&session).await?.session.answer(answer).await.map_err(session_error)
     }
 
-    pub async fn judge(&self, JudgeParams { session, turn, accepted }: JudgeParams) -> Result<(), RpcError> {
+    pub async fn judge(
+        &self,
+        JudgeParams { session, turn, accepted, .. }: JudgeParams,
+    ) -> Result<(), RpcError> {
         let judged = match self.server.slot(&session) {
             Ok(_) => self.server.live(&session).await?.session.judge(turn, accepted).await,
             Err(_) => {
@@ -120,7 +125,8 @@ async fn content(session: &Session, pieces: Vec<InputContent>) -> Result<Vec<Con
                 let typed = serde_json::json!({"text": hames_protocol::Hash::of(mask(&text)), "typed": mask(&format!("/{name} {arguments}"))});
                 session.keep([("command".into(), typed)].into()).await.map_err(session_error)?;
                 Content::text(text.trim_end())
-            }
+}
+_ => return Err(invalid("a turn does not take this kind of content")),
         });
     }
     Ok(content)

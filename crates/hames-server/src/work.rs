@@ -26,7 +26,7 @@ impl Server {
 
     pub(crate) async fn diff(
         &self,
-        DiffParams { session, turn, setup }: DiffParams,
+        DiffParams { session, turn, setup, .. }: DiffParams,
     ) -> Result<String, RpcError> {
         if self.slot(&session).is_ok() {
             let live = self.live(&session).await?;
@@ -72,7 +72,7 @@ impl Server {
 
     pub(crate) async fn search_files(
         &self,
-        FileSearchParams { session, query, limit }: FileSearchParams,
+        FileSearchParams { session, query, limit, .. }: FileSearchParams,
     ) -> Result<Vec<String>, RpcError> {
         if query.len() > MAX_QUERY_BYTES {
             return Err(invalid(format!(

@@ -133,7 +133,7 @@ impl Audit {
                 self.agent = Some(check_chain(&certified.chain, session, &self.pinned)?);
                 self.adopted.extend((had_tail && event.seq > 2).then_some(self.signed + 1));
             }
-            (Some(Payload::LogSigned(LogSigned { agent, signature })), Some(session)) => {
+            (Some(Payload::LogSigned(LogSigned { agent, signature, .. })), Some(session)) => {
                 // Nothing covers the last signature's own header, so that may only repeat what is covered.
                 let is_plain = event.time == self.time && event.actor == "kernel";
                 if !is_plain

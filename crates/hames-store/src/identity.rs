@@ -186,16 +186,16 @@ impl Signer for Agent {
     fn certificate(&self, session: &SessionId) -> AgentCertified {
         let links = self.above.iter().map(|(key, grant)| (key, grant)).chain([(&self.key, &self.grant)]);
         let issuers = [&self.installation].into_iter().chain(self.above.iter().map(|(key, _)| key));
-        AgentCertified {
-            chain: issuers
+        AgentCertified::new(
+            issuers
                 .zip(links)
                 .map(|(issuer, (key, grant))| issuer.certify(key, session, grant.clone()))
                 .collect(),
-        }
+        )
     }
 
     fn sign(&self, session: &SessionId, head: Head) -> LogSigned {
-        LogSigned { agent: self.key.public(), signature: self.key.sign(&signed_text(session, head)) }
+        LogSigned::new(self.key.public(), self.key.sign(&signed_text(session, head)))
     }
 }
 

@@ -140,15 +140,12 @@ fn parked_of(row: &Row) -> Result<Parked> {
 }
 
 fn summary_of(row: &Row) -> Result<SessionSummary> {
-    Ok(SessionSummary {
-        session: session_of(row, 0)?,
-        folder: row.get::<_, String>(1)?.into(),
-        title: row.get(2)?,
-        updated: row.get::<_, i64>(3)? as u64,
-        events: row.get::<_, i64>(4)? as u64,
-        labels: serde_json::from_str(&row.get::<_, String>(6)?).unwrap_or_default(),
-        activity: summary::activity(&parked_of(row)?),
-    })
+    Ok(SessionSummary::new(session_of(row, 0)?, row.get::<_, String>(1)?.into())
+        .title(row.get(2)?)
+        .updated(row.get::<_, i64>(3)? as u64)
+        .events(row.get::<_, i64>(4)? as u64)
+        .labels(serde_json::from_str(&row.get::<_, String>(6)?).unwrap_or_default())
+        .activity(summary::activity(&parked_of(row)?)))
 }
 
 /// All sessions, the most recently used first.
@@ -174,11 +171,8 @@ pub fn search(db: &Connection, query: &str, limit: u32) -> Result<Vec<SearchHit>
         conditions.join(" AND ")
     );
     let hit = |row: &Row| {
-        Ok(SearchHit {
-            session: session_of(row, 0)?,
-            seq: row.get::<_, i64>(1)? as u64,
-            excerpt: summary::excerpt(&row.get::<_, String>(2)?, query),
-        })
+        let excerpt = summary::excerpt(&row.get::<_, String>(2)?, query);
+        Ok(SearchHit::new(session_of(row, 0)?, row.get::<_, i64>(1)? as u64, excerpt))
     };
     db.prepare(&sql)?.query_map(params_from_iter(values), hit)?.collect()
 }

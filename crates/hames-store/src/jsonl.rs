@@ -112,7 +112,7 @@ impl Store for JsonlStore {
     async fn acquire(&self, session: &SessionId) -> Result<Lease, StoreError> {
         let mut writer = Writer::open(&self.folder(session), session)?;
         let notice = writer.mend()?;
-        Ok(Lease { epoch: self.keep(session, writer), notice })
+        Ok(Lease::new(self.keep(session, writer)).notice(notice))
     }
 
     async fn append(

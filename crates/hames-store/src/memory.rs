@@ -57,7 +57,7 @@ impl Store for MemoryStore {
                 return Err(StoreError::Locked(session.clone()));
             }
             log.epoch += 1;
-            Ok(Lease { epoch: log.epoch, notice: None })
+            Ok(Lease::new(log.epoch))
         })
     }
 

@@ -28,7 +28,7 @@ async fn scan(
                     .for_each(|text| visit(&session, event.seq, text));
             }
         }
-        all.push(SessionSummary { activity: summary::activity(&parked), ..summary });
+        all.push(summary.activity(summary::activity(&parked)));
     }
     Ok(all)
 }
@@ -49,7 +49,7 @@ pub async fn search(store: &dyn Store, query: &str, limit: u32) -> Result<Vec<Se
             && !words.is_empty()
             && words.split_whitespace().all(|word| lower.contains(word))
         {
-            hits.push(SearchHit { session: session.clone(), seq, excerpt: summary::excerpt(&text, query) });
+            hits.push(SearchHit::new(session.clone(), seq, summary::excerpt(&text, query)));
         }
     };
     scan(store, visit).await.map(|_| hits)

@@ -9,15 +9,7 @@ const TITLE_CHARS: usize = 100;
 const EXCERPT_BYTES: usize = 160;
 
 pub fn empty(session: &SessionId) -> SessionSummary {
-    SessionSummary {
-        session: session.clone(),
-        folder: Default::default(),
-        title: String::new(),
-        updated: 0,
-        events: 0,
-        labels: Default::default(),
-        activity: Default::default(),
-    }
+    SessionSummary::new(session.clone(), Default::default())
 }
 
 /// The page that `filter` asks for.

@@ -58,11 +58,11 @@ impl Trail {
                 self.agent =
                     certified.chain.last().map(|link| identity::key_id(&link.agent)).unwrap_or_default()
             }
-            Some(Payload::ToolStarted(ToolStarted { call, tool, effects, allowed_by })) => {
+            Some(Payload::ToolStarted(ToolStarted { call, tool, effects, allowed_by, .. })) => {
                 self.open.insert(call, self.calls.len());
                 self.push(event, (tool, allowed_by), None, effects);
             }
-            Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: true })) => {
+            Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: true, .. })) => {
                 self.open.get(&call).into_iter().for_each(|at| self.calls[*at].network.push(target.clone()));
             }
             Some(Payload::ToolFinished(ToolFinished { call, result, .. })) => {

@@ -45,9 +45,8 @@ impl TypedTool for ApplyPatch {
     async fn run(&self, args: Args, call: &CallContext) -> Output {
         let (mut draft, mut report) = (Draft { call, files: BTreeMap::new() }, Vec::new());
         for file in patch::parse(&args.input)? {
-            let unchanged = |error: ToolError| ToolError {
-                message: format!("No file was changed. In {}: {error}", file.path),
-                ..error
+            let unchanged = |error: ToolError| {
+                ToolError::new(format!("No file was changed. In {}: {error}", file.path)).status(error.status)
             };
             report.push(draft.apply(&file).await.map_err(unchanged)?);
         }
@@ -74,7 +73,7 @@ async fn source(call: &CallContext, file: &FilePatch<'_>) -> Result<Resolved, To
     let path = paths::absolute(call, file.path)?;
     match (&file.action, path.parent().zip(path.file_name())) {
         (Action::Delete | Action::Update { move_to: Some(_), .. }, Some((folder, name))) => {
-            Ok(Resolved { path: call.env().resolve(folder).await?.path.join(name), hard_linked: false })
+            Ok(Resolved::new(call.env().resolve(folder).await?.path.join(name)))
         }
         _ => Ok(call.env().resolve(&path).await?),
     }
@@ -97,12 +96,7 @@ impl Draft<'_> {
             Entry::File(bytes) => Some(bytes),
             Entry::Missing => None,
         };
-        Ok(slot.insert(Change {
-            path: path.into(),
-            expected: content.as_ref().map(Hash::of),
-            content,
-            like: None,
-        }))
+        Ok(slot.insert(Change::new(path.into(), content.as_ref().map(Hash::of), content)))
     }
 
     /// Returns the line that reports it.

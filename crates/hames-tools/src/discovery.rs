@@ -93,11 +93,11 @@ fn ranked<'a>(specs: &[&'a ToolSpec], query: &str) -> Vec<&'a ToolSpec> {
 impl Tool for ToolCall {
     fn spec(&self) -> ToolSpec {
         let properties = json!({"name": {"type": "string"}, "arguments": {"type": "object", "additionalProperties": true}});
-        ToolSpec {
-            name: "tool_call".into(),
-            description: include_str!("descriptions/tool_call.md").trim_end().into(),
-            parameters: json!({"type": "object", "properties": properties, "required": ["name", "arguments"]}),
-        }
+        ToolSpec::new(
+            "tool_call".into(),
+            include_str!("descriptions/tool_call.md").trim_end().into(),
+            json!({"type": "object", "properties": properties, "required": ["name", "arguments"]}),
+        )
     }
 
     fn forward(&self, arguments: &Value) -> Result<Option<(String, Value)>, ToolError> {

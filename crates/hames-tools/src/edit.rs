@@ -67,11 +67,7 @@ impl TypedTool for Edit {
             return Err(retry("The file already reads like new_string"));
         }
         let expected = Some(Hash::of(&old));
-        crate::saving::save(
-            call,
-            vec![Change { path: path.clone(), expected, content: Some(new.clone()), like: None }],
-        )
-        .await?;
+        crate::saving::save(call, vec![Change::new(path.clone(), expected, Some(new.clone()))]).await?;
         seen::carry_over(call, &path, expected, &new);
         let place = match &splices[..] {
             [(range, _)] => format!("at line {}", document.text[..range.start].matches('\n').count() + 1),

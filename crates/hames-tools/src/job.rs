@@ -142,7 +142,7 @@ impl<'a> Watch<'a> {
             .chain(notes)
             .collect::<Vec<_>>()
             .join("\n");
-        if status == CallStatus::Ok { said(message) } else { Err(ToolError { status, message }) }
+        if status == CallStatus::Ok { said(message) } else { Err(ToolError::new(message).status(status)) }
     }
 }
 

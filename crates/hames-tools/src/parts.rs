@@ -1,8 +1,8 @@
 //! The tool `parts`, with which the agent looks at its composition and patches it.
 
 use async_trait::async_trait;
-use hames_kernel::CallContext;
 use hames_kernel::parts::{ToolError, TypedTool};
+use hames_kernel::{CallContext, change_parts, next_rows, preview_parts};
 use hames_protocol::Effects;
 use hames_protocol::methods::{PartRow, PartsChange};
 use schemars::JsonSchema;
@@ -54,7 +54,7 @@ impl Args {
                     return Err(ToolError::new("`write_tool` needs `name`, `description` and `command`."));
                 };
                 let id = format!("tool.{name}");
-                if call.rows().iter().any(|row| row.id == id && row.implementation != "script") {
+                if next_rows(call).iter().any(|row| row.id == id && row.implementation != "script") {
                     return Err(format!("There is a tool {name} already. Choose another name.").into());
                 }
                 let parameters = self.parameters.clone().unwrap_or_default();
@@ -82,7 +82,7 @@ impl TypedTool for OwnParts {
         let Some(change) = args.change(call)? else {
             return Ok(Effects { replayable: true, ..Effects::default() });
         };
-        let lines = call.preview_parts(change).await?;
+        let lines = preview_parts(call, change).await?;
         if lines.is_empty() && !matches!(args.action, Action::Rollback) {
             return Err(ToolError::new(
                 "That changes nothing: the rows are so already, or a managed policy has set them.",
@@ -95,9 +95,9 @@ impl TypedTool for OwnParts {
     async fn run(&self, args: Args, call: &CallContext) -> Output {
         match args.change(call)? {
             Some(change) => {
-                said(format!("From your next step: {}.", call.change_parts(change).await?.join("; ")))
+                said(format!("From your next step: {}.", change_parts(call, change).await?.join("; ")))
             }
-            None => said(call.rows().iter().map(line).collect::<String>()),
+            None => said(next_rows(call).iter().map(line).collect::<String>()),
         }
     }
 }

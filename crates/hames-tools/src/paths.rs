@@ -49,13 +49,13 @@ pub fn shown(call: &CallContext, path: &Path) -> String {
 }
 
 pub async fn reading(call: &CallContext, path: &str) -> Result<Effects, ToolError> {
-    let Resolved { path, hard_linked } = resolve(call, path).await?;
+    let Resolved { path, hard_linked, .. } = resolve(call, path).await?;
     Ok(Effects { reads: vec![path], exclusive: hard_linked, replayable: true, ..Effects::default() })
 }
 
 pub fn writing(files: impl IntoIterator<Item = Resolved>) -> Effects {
     let mut effects = Effects::default();
-    for Resolved { path, hard_linked } in files {
+    for Resolved { path, hard_linked, .. } in files {
         effects.writes.push(path);
         effects.exclusive |= hard_linked;
     }

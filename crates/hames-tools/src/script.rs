@@ -42,8 +42,7 @@ impl Script {
         }
         let mut parameters = parameters.unwrap_or_default();
         parameters.entry("type").or_insert("object".into());
-        let declared =
-            Declared::new(ToolSpec { name: name.into(), description, parameters: parameters.into() })?;
+        let declared = Declared::new(ToolSpec::new(name.into(), description, parameters.into()))?;
         declared.compile().map(|_| Self { declared, command, timeout })
     }
 }

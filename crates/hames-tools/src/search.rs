@@ -86,7 +86,7 @@ async fn find(call: &CallContext, path: Option<String>, search: Search, nothing:
     let root = paths::resolve(call, path.as_deref().unwrap_or(".")).await?.path;
     let found = tokio::select! {
         found = call.env().search(Search { root: root.clone(), limit: MAX_HITS, time_limit: TIME_LIMIT, ..search }) => found?,
-        () = call.cancelled() => return Err(ToolError { status: CallStatus::Cancelled, message: "The search was cancelled.".into() }),
+        () = call.cancelled() => return Err(ToolError::new("The search was cancelled.").status(CallStatus::Cancelled)),
     };
     if found.hits.is_empty() && !found.partial {
         return match call.env().read(&root).await {

@@ -176,12 +176,7 @@ async fn grant(call: &CallContext, text: &str) -> Result<Rule, ToolError> {
 /// Returns the job and how it was started.
 async fn start(args: &Args, call: &CallContext) -> Result<(u32, Command), ToolError> {
     let folder = paths::absolute(call, args.workdir.as_deref().unwrap_or("."))?.components().collect();
-    let command = Command {
-        text: args.command.clone(),
-        folder,
-        terminal: args.interactive,
-        output_limit: call.output_limit(),
-    };
+    let command = Command::new(args.command.clone(), folder, call.output_limit()).terminal(args.interactive);
     match call.env().spawn(command.clone()).await {
         // The command was meant for the folder that is gone, and `rm -r *` must not run in another.
         Err(EnvError::NoFolder(gone)) if args.workdir.is_none() && gone != call.project() => {

@@ -49,11 +49,7 @@ impl TypedTool for Write {
             return said(format!("{name} already has exactly this content, so nothing changed."));
         }
         let expected = old.as_ref().map(Hash::of);
-        crate::saving::save(
-            call,
-            vec![Change { path: path.clone(), expected, content: Some(new.clone()), like: None }],
-        )
-        .await?;
+        crate::saving::save(call, vec![Change::new(path.clone(), expected, Some(new.clone()))]).await?;
         seen::record(call, &path, &new);
         said(format!("{} {name}.", if old.is_some() { "Replaced" } else { "Created" }))
     }

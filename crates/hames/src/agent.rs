@@ -89,24 +89,20 @@ impl Agent {
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output = Result<String, String>> + Send + 'static,
     {
-        let spec = ToolSpec {
-            name: name.into(),
-            description: description.into(),
-            parameters: hames_kernel::arguments::schema::<A>(),
-        };
+        let spec = ToolSpec::new(name.into(), description.into(), hames_kernel::arguments::schema::<A>());
         self.tool(Function { spec, effects, run, arguments: PhantomData })
     }
 
     /// Starts a session. It must be called within a Tokio runtime.
     pub async fn start(self) -> Result<Session, RpcError> {
         let (client, setup) = self.connect()?;
-        Ok(Session { id: client.call(CreateParams { setup }).await?.session, client })
+        Ok(Session { id: client.call(CreateParams::new(setup)).await?.session, client })
     }
 
     /// Goes on with a stored session.
     pub async fn resume(self, id: SessionId) -> Result<Session, RpcError> {
         let (client, setup) = self.connect()?;
-        client.call(ResumeParams { session: id.clone(), setup, relocate: false }).await?;
+        client.call(ResumeParams::new(id.clone(), setup)).await?;
         Ok(Session { id, client })
     }
 
@@ -135,14 +131,13 @@ impl Session {
 
     /// Runs a turn to its end. Its `outcome` says whether that is done.
     pub async fn run(&self, text: &str) -> Result<TurnEnded, RpcError> {
-        let started =
-            self.client.call(StartParams { wait: true, ..StartParams::new(self.id.clone(), text) }).await?;
+        let started = self.client.call(StartParams::new(self.id.clone(), text).wait(true)).await?;
         started.ended.ok_or_else(|| RpcError::new(ErrorCode::Failed, "the turn has not ended"))
     }
 
     /// Stops its work and jobs, and releases its log.
     pub async fn close(self) -> Result<(), RpcError> {
-        self.client.call(CloseParams { session: self.id }).await.map(drop)
+        self.client.call(CloseParams::new(self.id)).await.map(drop)
     }
 }
 

@@ -261,6 +261,7 @@ impl Assembler for Assembly {
             }
             PartsChange::Patch(patch) => carried.patches.push(kept::check_patch(patch)?),
             PartsChange::Rollback => drop(carried.patches.pop().ok_or("there is no patch to take back")?),
+            _ => return Err("the parts cannot be changed in this way".into()),
         }
         let resumed = Some((state, self.runtime.known_model(state)));
         let (rows, wiring) = Wiring::resolve_again(

@@ -14,7 +14,6 @@ use crate::listing::invalid;
 use crate::{Part, Row, Runtime, Wiring, environment};
 
 /// The environment that a session would get.
-#[non_exhaustive]
 pub struct Sandbox {
     /// Its files and processes.
     pub env: Arc<dyn Env>,
@@ -28,6 +27,8 @@ pub fn line(Written { effect, rule, origin, .. }: &Written) -> String {
     format!("{:<6}{rule}    {origin}", effect.name())
 }
 
+/// For the `hames` binary.
+#[doc(hidden)]
 impl Runtime {
     fn environment(&self, rows: &[Row], wiring: &Wiring) -> Result<Sandbox, String> {
         let row = rows.iter().find(|row| row.id == "env").ok_or("there is no row `env`")?;
@@ -47,7 +48,6 @@ impl Runtime {
     }
 
     /// Where a project's caches and checkpoints are kept.
-    #[doc(hidden)]
     pub fn state_folder(&self, project: &Path) -> PathBuf {
         Project::new(project, &self.host.data_folder).state_folder
     }

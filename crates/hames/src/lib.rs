@@ -7,6 +7,12 @@
 //! implementations that configuration rows can name, and hands out a [`Client`](protocol::Client)
 //! of the method table. It reads neither `$HOME` nor the environment: a [`Host`] and each
 //! session's [`Setup`](protocol::methods::Setup) say all that it knows.
+//!
+//! # What keeps working
+//!
+//! All that is documented here does, in every later release. Hidden items and the `hames-*` crates are not API.
+//! A struct that derives `Default` may gain fields, so make it with `..Default::default()` and match it with `..`.
+//! Any other type that may grow is `#[non_exhaustive]`.
 
 mod agent;
 mod assembly;
@@ -26,7 +32,9 @@ mod listing;
 mod notes;
 #[doc(hidden)]
 pub mod packages;
+pub mod parts;
 mod plugged;
+pub mod protocol;
 mod record;
 mod routing;
 mod runtime;
@@ -39,8 +47,8 @@ mod wiring;
 pub use agent::{Agent, Session};
 pub use compose::Part;
 pub use config::Row;
-pub use hames_kernel::{CallContext, Halt, Turn, conformance, parts};
-pub use hames_protocol as protocol;
+pub use hames_kernel::{CallContext, Halt, Turn, conformance};
+#[doc(hidden)]
 pub use inspect::Sandbox;
 pub use runtime::{Host, Runtime};
 pub use wiring::Wiring;

@@ -64,6 +64,8 @@ impl Wiring<'_> {
     }
 }
 
+/// For the `hames` binary.
+#[doc(hidden)]
 impl Runtime {
     /// The model that a new session would use, and where its key is from, if it has one.
     pub fn model(&self, setup: &Setup) -> Result<(ModelProfile, Option<String>), RpcError> {

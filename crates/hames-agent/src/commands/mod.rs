@@ -19,10 +19,8 @@ pub struct Commands;
 #[async_trait::async_trait]
 impl Context for Commands {
     fn commands(&self) -> Vec<CommandListing> {
-        ALL.map(|[name, description, hint, _]| CommandListing {
-            name: name.into(),
-            description: description.into(),
-            hint: hint.into(),
+        ALL.map(|[name, description, hint, _]| {
+            CommandListing::new(name.into(), description.into()).hint(hint.into())
         })
         .into()
     }

@@ -61,7 +61,7 @@ impl Compactor for ProviderSide {
     async fn compact(&self, turn: &Turn, request: &CompactRequest<'_>) -> Result<Vec<Item>, Halt> {
         // The result is readable only by the model that made it, and takes no focus.
         if request.focus.is_empty() && turn.can_compact_natively() {
-            let aside = Aside { role: "compaction".into(), scope: Scope::Conversation, content: Vec::new() };
+            let aside = Aside::new("compaction".into(), Scope::Conversation, Vec::new());
             match turn.aside(aside, RequestSettings { compact: true, ..RequestSettings::default() }).await {
                 Ok(reply) if reply.raw.is_some() && reply.calls.is_empty() => {
                     let note = Fragment::new(

@@ -26,7 +26,7 @@ pub async fn write(
     let instruction =
         format!("{}Use at most {} words.{focus}", include_str!("instruction.md"), length * 2 / 3);
     let ask = async |scope, text: String| {
-        let aside = Aside { role: SUMMARY.into(), scope, content: vec![Content::text(text)] };
+        let aside = Aside::new(SUMMARY.into(), scope, vec![Content::text(text)]);
         match turn.aside(aside, RequestSettings::default()).await {
             Ok(Reply { text, stop: Stop::End, .. }) if !text.trim().is_empty() => {
                 Ok(Ok(shorten(text.trim(), length as usize * 5)))

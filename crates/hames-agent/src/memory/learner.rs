@@ -211,7 +211,7 @@ fn object(properties: Value) -> Value {
 
 /// The JSON object in the reply, or null.
 async fn ask(turn: &Turn, text: String, schema: Value) -> Result<Value, Halt> {
-    let aside = Aside { role: ROLE.into(), scope: Scope::Nothing, content: vec![Content::text(text)] };
+    let aside = Aside::new(ROLE.into(), Scope::Nothing, vec![Content::text(text)]);
     let plain = RequestSettings { max_output: Some(MAX_OUTPUT), ..RequestSettings::default() };
     let reply = match turn
         .aside(aside.clone(), RequestSettings { output_schema: Some(schema), ..plain.clone() })

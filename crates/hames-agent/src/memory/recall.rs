@@ -104,7 +104,7 @@ async fn choose(turn: Turn, prompt: String, notes: Vec<Note>) {
     let list: String = notes.iter().map(|note| format!("{}: {}\n", note.id, note.description)).collect();
     let text =
         format!("{}\n<notes>\n{list}</notes>\n<prompt>\n{prompt}\n</prompt>", include_str!("recall.md"));
-    let aside = Aside { role: ROLE.into(), scope: Scope::Nothing, content: vec![Content::text(text)] };
+    let aside = Aside::new(ROLE.into(), Scope::Nothing, vec![Content::text(text)]);
     let settings = RequestSettings { max_output: Some(MAX_OUTPUT), ..RequestSettings::default() };
     let Ok(reply) = turn.aside(aside, settings).await else { return };
     let is_named = |note: &&Note| {
@@ -178,11 +178,9 @@ impl Context for Recall {
 
     fn commands(&self) -> Vec<CommandListing> {
         let (description, hint) = ("Keep a wish or a fact for later sessions".into(), "what to keep".into());
-        Vec::from_iter(self.pending.is_some().then(|| CommandListing {
-            name: "remember".into(),
-            description,
-            hint,
-        }))
+        Vec::from_iter(
+            self.pending.is_some().then(|| CommandListing::new("remember".into(), description).hint(hint)),
+        )
     }
 
     async fn expand(&self, name: &str, arguments: &str) -> Option<Result<String, String>> {
@@ -221,11 +219,12 @@ impl Context for Recall {
 #[async_trait]
 impl Tool for Recall {
     fn spec(&self) -> ToolSpec {
-        ToolSpec {
-            name: "memory".into(),
-            description: "Read notes from the user's earlier sessions. The query is a note's name, or words to look for.".into(),
-            parameters: json!({"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}),
-        }
+        ToolSpec::new(
+            "memory".into(),
+            "Read notes from the user's earlier sessions. The query is a note's name, or words to look for."
+                .into(),
+            json!({"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}),
+        )
     }
 
     async fn effects(&self, arguments: &Value, _: &CallContext) -> Result<Effects, ToolError> {

@@ -247,10 +247,8 @@ impl Context for Skills {
         names
             .chain(aliases)
             .filter(|(name, (_, head))| !name.is_empty() && taken.insert(*name) && head.for_person)
-            .map(|(name, (_, head))| CommandListing {
-                name: name.clone(),
-                description: head.description.clone(),
-                hint: head.hint.clone(),
+            .map(|(name, (_, head))| {
+                CommandListing::new(name.clone(), head.description.clone()).hint(head.hint.clone())
             })
             .collect()
     }

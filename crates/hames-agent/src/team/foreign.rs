@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hames_kernel::parts::{Driver, Task, Tool, ToolError, Worker};
-use hames_kernel::{CallContext, Halt, Turn};
+use hames_kernel::{CallContext, Halt, Turn, nested};
 use hames_protocol::{CallStatus, Content, Effects, Item, ToolSpec};
 use serde_json::{Value, json};
 
@@ -53,11 +53,7 @@ impl Driver for Foreign {
 #[async_trait]
 impl Tool for Foreign {
     fn spec(&self) -> ToolSpec {
-        ToolSpec {
-            name: self.0.clone(),
-            description: self.1.description(),
-            parameters: json!({"type": "object"}),
-        }
+        ToolSpec::new(self.0.clone(), self.1.description(), json!({"type": "object"}))
     }
 
     async fn effects(&self, _: &Value, _: &CallContext) -> Result<Effects, ToolError> {
@@ -65,7 +61,7 @@ impl Tool for Foreign {
     }
 
     async fn run(&self, arguments: &Value, call: &CallContext) -> Result<Vec<Content>, ToolError> {
-        call.require_budget().await.map_err(|halt| ToolError::new(halt.to_string()))?;
+        nested::require_budget(call).await.map_err(|halt| ToolError::new(halt.to_string()))?;
         let task = Task::new(arguments["prompt"].as_str().unwrap_or_default());
         Ok(vec![Content::text(self.1.work(&task, call).await?)])
     }

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::Team;
 use super::worktree::{Prepared, Worktree};
 
-pub const MAX_ATTEMPTS: u32 = 8;
+const MAX_ATTEMPTS: u32 = 8;
 const MAX_NAMED_FILES: usize = 20;
 /// Seconds. The root's time cap comes first.
 const COMMAND_TIME: u64 = 86_400;

@@ -27,10 +27,11 @@ fn refused(why: impl std::fmt::Display) -> ToolError {
 async fn outcome(call: &CallContext, work: impl Future<Output = (bool, String)> + Send + 'static) -> Output {
     match call.turn().spawn(work).await.map_err(|panic| ToolError::new(panic.to_string()))? {
         (true, text) => Ok(vec![Content::text(text)]),
-        (false, message) => Err(ToolError {
-            status: if call.is_cancelled() { CallStatus::Cancelled } else { CallStatus::Error },
-            message,
-        }),
+        (false, message) => Err(ToolError::new(message).status(if call.is_cancelled() {
+            CallStatus::Cancelled
+        } else {
+            CallStatus::Error
+        })),
     }
 }
 
@@ -102,7 +103,7 @@ impl Agent {
 impl Tool for Agent {
     fn spec(&self) -> ToolSpec {
         let description = format!("{}{}", include_str!("texts/agent.md").trim_end(), self.0.roles.lines());
-        ToolSpec { name: "agent".into(), description, parameters: arguments::schema::<AgentArgs>() }
+        ToolSpec::new("agent".into(), description, arguments::schema::<AgentArgs>())
     }
 
     async fn effects(&self, arguments: &Value, call: &CallContext) -> Result<Effects, ToolError> {
@@ -194,7 +195,7 @@ impl TypedTool for Control {
         if action == Action::Wait {
             turn.await_agents(&ids)
                 .await
-                .map_err(|halt| ToolError { status: CallStatus::Cancelled, message: halt.to_string() })?;
+                .map_err(|halt| ToolError::new(halt.to_string()).status(CallStatus::Cancelled))?;
         }
         let line = |record: AgentUpdated| {
             format!("{} ({}): {} {}\n", record.name, record.task, record.state.name(), record.detail)

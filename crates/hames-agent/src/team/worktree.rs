@@ -82,7 +82,7 @@ impl Worktrees {
 
 /// Runs a script to its end, and returns its output.
 async fn run(env: &dyn Env, text: String, folder: &Path) -> Result<String, String> {
-    let command = Command { text, folder: folder.into(), terminal: false, output_limit: OUTPUT_LIMIT };
+    let command = Command::new(text, folder.into(), OUTPUT_LIMIT);
     let (job, mut output) = (env.spawn(command).await.map_err(|error| error.to_string())?, Vec::new());
     loop {
         let poll = env.poll(job, Duration::from_secs(60)).await.map_err(|error| error.to_string())?;

@@ -80,23 +80,17 @@ impl Offer {
             return Err(invalid("`prompt` is empty; say what to do"));
         }
         let opened = match optional::<String>(arguments, "session")?.filter(|wanted| !wanted.is_empty()) {
-            None => self.client.call(CreateParams { setup }).await?,
+            None => self.client.call(CreateParams::new(setup)).await?,
             Some(wanted) => match self.sessions.iter().find(|(session, _)| session.as_str() == wanted) {
-                Some((session, None)) => {
-                    self.client
-                        .call(ResumeParams { session: session.clone(), setup, relocate: false })
-                        .await?
-                }
+                Some((session, None)) => self.client.call(ResumeParams::new(session.clone(), setup)).await?,
                 Some(_) => return Err(invalid("that session is still at work; wait for its result")),
                 None => return Err(invalid("no task here has had that session; leave it out for a new one")),
             },
         };
         let session = opened.session;
-        self.client
-            .call(SubscribeParams { session: session.clone(), after: opened.seq, approvals: false })
-            .await?;
+        self.client.call(SubscribeParams::new(session.clone()).after(opened.seq)).await?;
         if let Err(error) = self.client.call(StartParams::new(session.clone(), prompt)).await {
-            return self.client.call(CloseParams { session }).await.and(Err(error));
+            return self.client.call(CloseParams::new(session)).await.and(Err(error));
         }
         let progress_token = params["_meta"]["progressToken"].clone();
         self.sessions
@@ -120,7 +114,7 @@ impl Offer {
 
     async fn end(&mut self, session: SessionId, TurnEnded { outcome, answer, error, .. }: TurnEnded) {
         let task = self.sessions.get_mut(&session).and_then(Option::take);
-        let _a_resume_says_if_it_is_open = self.client.call(CloseParams { session: session.clone() }).await;
+        let _a_resume_says_if_it_is_open = self.client.call(CloseParams::new(session.clone())).await;
         if let Some(request) = task.and_then(|task| task.request) {
             let error = error.map(|error| format!("\nThe task stopped: {error}")).unwrap_or_default();
             let text = format!("{answer}{error}\n\nsession: {session}");
@@ -178,7 +172,7 @@ impl Translator for Offer {
     async fn close(&mut self) {
         for (session, _) in std::mem::take(&mut self.sessions).into_iter().filter(|(_, task)| task.is_some())
         {
-            let _nobody_is_left_to_tell = self.client.call(CloseParams { session }).await;
+            let _nobody_is_left_to_tell = self.client.call(CloseParams::new(session)).await;
         }
     }
 }

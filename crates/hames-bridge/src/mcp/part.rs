@@ -173,11 +173,7 @@ impl ToolSource for Servers {
         let mut tools = Vec::new();
         for (catalogue, is_open) in &all {
             tools.extend(catalogue.tools.iter().map(|own| match are_few && *is_open && is_plain(own) {
-                true => Arc::new(Offered {
-                    spec: own.spec.clone(),
-                    exposure: Exposure::Direct,
-                    tool: own.tool.clone(),
-                }),
+                true => Arc::new(Offered::new(own.spec.clone(), Exposure::Direct, own.tool.clone())),
                 false => own.clone(),
             }));
             tools.extend(catalogue.resources.clone());
@@ -193,8 +189,8 @@ impl ToolSource for Servers {
         let began = self.start();
         let awaited: Vec<_> = match wanted {
             Wanted::Required => self.all.iter().filter(|server| server.definition.required).collect(),
-            Wanted::All => self.all.iter().collect(),
             Wanted::Named(name) => self.owner(name).into_iter().collect(),
+            _ => self.all.iter().collect(),
         };
         // One that has hung would make every search wait.
         awaited

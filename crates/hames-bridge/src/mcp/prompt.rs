@@ -20,7 +20,7 @@ fn hint(prompt: &Value) -> String {
 
 pub fn listing((name, prompt): &(String, Value)) -> CommandListing {
     let description = prompt["description"].as_str().and_then(|text| text.lines().next()).unwrap_or_default();
-    CommandListing { name: name.clone(), description: description.into(), hint: hint(prompt) }
+    CommandListing::new(name.clone(), description.into()).hint(hint(prompt))
 }
 
 /// `NAME=VALUE` names its parameter. Other words fill the rest in order, and the last takes all that are left.

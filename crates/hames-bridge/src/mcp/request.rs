@@ -85,7 +85,7 @@ impl Server {
                 format!("The MCP server `{name}` gave no result: {why}."),
             ),
         };
-        ToolError { status, message }
+        ToolError::new(message).status(status)
     }
 
     /// Since 2026, a server that needs something says so in its result, and is asked again.

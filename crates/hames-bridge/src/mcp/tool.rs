@@ -37,7 +37,7 @@ pub fn all(server: &Arc<Server>, listed: Vec<(String, Value)>, has_resources: bo
         };
         let tool =
             Arc::new(ServersTool { server: Arc::downgrade(server), spec: spec.clone(), own_name, effects });
-        Arc::new(Offered { spec, exposure: server.definition.exposure.unwrap_or(Exposure::Deferred), tool })
+        Arc::new(Offered::new(spec, server.definition.exposure.unwrap_or(Exposure::Deferred), tool))
     };
     let mut name = format!("{}resources", server.prefix);
     if listed.iter().any(|(taken, _)| *taken == name) {
@@ -45,7 +45,7 @@ pub fn all(server: &Arc<Server>, listed: Vec<(String, Value)>, has_resources: bo
     }
     let description = include_str!("resources.md").trim_end().replace("{server}", &server.name);
     let parameters = json!({"type": "object", "properties": {"uri": {"type": "string"}}});
-    let resources = has_resources.then(|| offer(ToolSpec { name, description, parameters }, None, true));
+    let resources = has_resources.then(|| offer(ToolSpec::new(name, description, parameters), None, true));
     let tools = listed.into_iter().map(|(name, mut tool)| {
         let about = tool["description"].as_str().or(tool["title"].as_str()).unwrap_or_default();
         let description = shorten(&server.means.secrets.mask(about.trim()), MAX_DESCRIPTION);
@@ -56,7 +56,7 @@ pub fn all(server: &Arc<Server>, listed: Vec<(String, Value)>, has_resources: bo
             parameters["properties"] = json!({});
         }
         let only_reads = tool["annotations"]["readOnlyHint"] == true;
-        offer(ToolSpec { name, description, parameters }, Some(tool["name"].take()), only_reads)
+        offer(ToolSpec::new(name, description, parameters), Some(tool["name"].take()), only_reads)
     });
     (tools.collect(), resources)
 }

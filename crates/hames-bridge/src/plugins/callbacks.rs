@@ -123,7 +123,7 @@ impl<'a> Scope<'a> {
             "turn/aside" => {
                 use hames_protocol::Scope::{Conversation, Nothing};
                 let scope = if params["conversation"] == true { Conversation } else { Nothing };
-                let aside = Aside { role: text("role")?, scope, content: vec![Content::text(text("text")?)] };
+                let aside = Aside::new(text("role")?, scope, vec![Content::text(text("text")?)]);
                 answer(turn.aside(aside, settings()?).await.map_err(halted)?)
             }
             _ if !self.drives => Err(unavailable(method)),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use hames_kernel::CallContext;
+use hames_kernel::{CallContext, nested};
 use hames_protocol::Effects;
 use serde_json::{Value, json};
 
@@ -60,7 +60,7 @@ pub async fn outcome(wanted: &Value, options: &Value, call: &CallContext) -> (Va
         )
     };
     let (tool, arguments, effects) = as_call(wanted, call).await.unwrap_or_else(unknown);
-    let denial = call.permit(tool, arguments, effects).await.err();
+    let denial = nested::permit(call, tool, arguments, effects).await.err();
     let kinds: &[_] = if denial.is_none() { &["allow_once"] } else { &["reject_once", "reject_always"] };
     let option =
         kinds.iter().find_map(|kind| options.as_array()?.iter().find(|option| option["kind"] == *kind));

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hames_kernel::parts::{Launcher, Process, Program, Task, ToolError, Worker};
-use hames_kernel::{CallContext, shorten};
+use hames_kernel::{CallContext, nested, shorten};
 use hames_protocol::{CallStatus, Effects, Usage, nanos};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
@@ -144,7 +144,7 @@ impl Talk<'_> {
         if self.logged > MAX_LOGGED {
             Ok(())
         } else {
-            self.call.relay(update, None, None).await.map_err(|halt| halt.to_string())
+            nested::relay(self.call, update, None, None).await.map_err(|halt| halt.to_string())
         }
     }
 
@@ -187,7 +187,9 @@ impl Talk<'_> {
                     .map(nanos);
                 let Some(total) = total.filter(|total| Some(*total) > self.told.0) else { return Ok(()) };
                 let more = total - self.told.0.replace(total).unwrap_or(0);
-                self.call.relay(update.clone(), None, Some(more)).await.map_err(|halt| halt.to_string())
+                nested::relay(self.call, update.clone(), None, Some(more))
+                    .await
+                    .map_err(|halt| halt.to_string())
             }
             _ => Ok(()),
         }
@@ -213,7 +215,7 @@ impl Talk<'_> {
             false => Usage { input: self.told.1, estimated: true, ..Usage::default() },
         };
         let _a_cap_stops_the_turn_itself =
-            self.call.relay(Value::Null, Some(usage), self.told.0.map(|_| 0)).await;
+            nested::relay(self.call, Value::Null, Some(usage), self.told.0.map(|_| 0)).await;
     }
 
     async fn work(&mut self, prompt: &str, session: &mut Value) -> Result<Value, String> {
@@ -244,7 +246,7 @@ impl Talk<'_> {
                 return Ok(answer);
             };
             self.book(&answer["usage"]).await;
-            self.call.require_budget().await.map_err(|halt| halt.to_string())?;
+            nested::require_budget(self.call).await.map_err(|halt| halt.to_string())?;
             (text, denials) = (
                 format!(
                     "Your last request was refused. {denial}\nFinish the task without it if you can, and then report."
@@ -309,13 +311,11 @@ impl Worker for AcpWorker {
         };
         let status = if call.is_cancelled() { CallStatus::Cancelled } else { CallStatus::Error };
         let words = if words.is_empty() { words } else { format!(" Its last words: {words}") };
-        Err(ToolError {
-            status,
-            message: format!(
-                "The worker {} did not finish: {}\nWhat it had changed is kept.{words}",
-                self.name,
-                why.trim_end()
-            ),
-        })
+        Err(ToolError::new(format!(
+            "The worker {} did not finish: {}\nWhat it had changed is kept.{words}",
+            self.name,
+            why.trim_end()
+        ))
+        .status(status))
     }
 }

@@ -19,7 +19,7 @@ pub fn resolve(path: &Path) -> Result<Resolved, EnvError> {
     follow(&mut real, path, &mut 0).map_err(failure("resolve", path))?;
     let hard_linked = fs::metadata(&real).is_ok_and(|metadata| metadata.is_file() && metadata.nlink() > 1);
     // On a file system that ignores case, this also gives two spellings one name.
-    Ok(Resolved { path: fs::canonicalize(&real).unwrap_or(real), hard_linked })
+    Ok(Resolved::new(fs::canonicalize(&real).unwrap_or(real)).hard_linked(hard_linked))
 }
 
 /// Unlike `canonicalize`, this also follows a link whose target does not exist yet, as a write would.

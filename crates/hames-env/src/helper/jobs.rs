@@ -157,7 +157,7 @@ impl Jobs {
             None => None,
         };
         let (output, spill) = job.take_output();
-        Ok(Poll { output, spill, age: job.since.elapsed(), exit })
+        Ok(Poll::new(output, job.since.elapsed()).spill(spill).exit(exit))
     }
 
     pub async fn exited(&self, id: u32) -> Result<Option<Poll>, EnvError> {
@@ -180,7 +180,7 @@ impl Jobs {
         if survivors == 0 {
             self.table.lock().retain(|other| other.mark != job.mark);
         }
-        Exit { code, folder: job.last_folder(), survivors }
+        Exit::new(code).folder(job.last_folder()).survivors(survivors)
     }
 
     pub async fn type_into(&self, id: u32, input: &[u8]) -> Result<(), EnvError> {

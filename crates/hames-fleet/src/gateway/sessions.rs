@@ -94,16 +94,10 @@ impl Caller {
             }
         }
         let Status { folder, model, .. } = self.portrait(&session).await?.status;
-        Ok(OpenResponse {
-            open_calls: state.open_calls(),
-            unfinished: state.unfinished,
-            shared: false,
-            session,
-            seq,
-            folder,
-            model,
-            notices,
-        })
+        Ok(OpenResponse::new(session, seq, folder, model)
+            .open_calls(state.open_calls())
+            .unfinished(state.unfinished)
+            .notices(notices))
     }
 
     pub async fn portrait(&self, session: &SessionId) -> Result<Portrait> {
@@ -162,7 +156,7 @@ impl Caller {
             !query!(fleet, "SELECT FROM fleet.requests WHERE session = $1 AND outcome IS NULL", record.key)?
                 .is_empty();
         if record.is_on_a_worker || record.has_work || has_requests {
-            closed = self.forward(session, &CloseParams { session: session.clone() }).await?;
+            closed = self.forward(session, &CloseParams::new(session.clone())).await?;
         }
         self.subscriptions.lock().get(session).inspect(|subscription| subscription.closed.cancel());
         Ok(closed)
@@ -238,7 +232,7 @@ impl Caller {
         }
         let turn = self.forward(&params.session, &params).await?.turn;
         let ended = if waits { Some(self.wait(&params.session, Some(turn)).await?) } else { None };
-        Ok(StartResponse { turn, ended })
+        Ok(StartResponse::new(turn).ended(ended))
     }
 
     pub async fn wait(&self, session: &SessionId, turn: Option<u64>) -> Result<TurnEnded> {

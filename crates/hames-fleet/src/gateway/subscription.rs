@@ -25,7 +25,7 @@ pub struct Subscription {
 impl Caller {
     pub async fn subscribe(
         self: &Arc<Self>,
-        SubscribeParams { session, after, approvals }: SubscribeParams,
+        SubscribeParams { session, after, approvals, .. }: SubscribeParams,
     ) -> Result {
         self.desk.store.read(&session, u64::MAX).await.map_err(store_error)?;
         if self.subscriptions.lock().len() >= MAX_SUBSCRIPTIONS {
@@ -143,6 +143,6 @@ async fn ask(caller: Arc<Caller>, approval: Approval) {
     {
         // Apart from this task, which the answer's own event ends.
         let caller = caller.clone();
-        tokio::spawn(async move { caller.answer(AnswerParams { session, call, answer }).await });
+        tokio::spawn(async move { caller.answer(AnswerParams::new(session, call, answer)).await });
     }
 }

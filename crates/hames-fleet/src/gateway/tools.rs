@@ -27,7 +27,7 @@ pub fn calls_topic(connection: i64) -> String {
 }
 
 impl Caller {
-    pub async fn register(self: &Arc<Self>, RegisterParams { host, names }: RegisterParams) -> Result {
+    pub async fn register(self: &Arc<Self>, RegisterParams { host, names, .. }: RegisterParams) -> Result {
         let (fleet, tenant) = (&self.desk.fleet, &self.desk.name);
         let offered = query!(fleet, "SELECT count(*) FROM fleet.offers WHERE connection = $1", self.id)?;
         let count = offered.iter().map(|row| row.get::<_, i64>(0)).sum::<i64>() + names.len() as i64;

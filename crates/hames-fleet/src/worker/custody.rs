@@ -159,7 +159,7 @@ impl Store for Custody {
     async fn acquire(&self, session: &SessionId) -> Result<Lease, StoreError> {
         self.check()?;
         if *session == self.address.session {
-            return Ok(Lease { epoch: self.epoch, notice: None });
+            return Ok(Lease::new(self.epoch));
         }
         // An agent's last worker may be alive, and not know yet that it has lost the root.
         loop {

@@ -48,7 +48,7 @@ async fn offer(custody: &Custody, client: &dyn Client, terms: &Terms) -> Result 
             query!(fleet, sql, tenant, terms.host, missing)?.iter().map(|row| row.get(0)),
         );
         missing.retain(|name| !names.contains(name));
-        client.call(RegisterParams { host: terms.host.clone(), names }).await?;
+        client.call(RegisterParams::new(names).host(terms.host.clone())).await?;
         if !missing.is_empty() {
             news.next(POLL * 5).await;
         }
@@ -73,7 +73,7 @@ async fn carry(custody: &Custody, client: &dyn Client, terms: &Terms) -> Result 
                 let Some(answer) = answer? else { return Ok(()) };
                 let (result, error) = answer.map_or_else(|error| (Value::Null, Some(error)), |result| (result, None));
                 cancels.remove(&id);
-                let _late_if_it_was_cancelled = client.call(ReplyParams { id, result, error }).await;
+                let _late_if_it_was_cancelled = client.call(ReplyParams::new(id).result(result).error(error)).await;
             }
         }
     }

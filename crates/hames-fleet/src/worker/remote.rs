@@ -132,9 +132,8 @@ impl RemoteAgent {
         let effects = Effects { runs: vec!["git apply".into()], ..Effects::default() };
         let run = async {
             let path = turn.folder().join(&file);
-            env.write(vec![Change { path, expected: None, content: Some(patch), like: None }]).await?;
-            let command =
-                Command { text, folder: turn.folder().into(), terminal: false, output_limit: 2_000 };
+            env.write(vec![Change::new(path, None, Some(patch))]).await?;
+            let command = Command::new(text, turn.folder().into(), 2_000);
             let job = env.spawn(command).await?;
             env.poll(job, Duration::from_secs(900)).await
         };
@@ -204,11 +203,11 @@ type Report = (AgentState, String, String);
 #[async_trait]
 impl Tool for RemoteAgent {
     fn spec(&self) -> ToolSpec {
-        ToolSpec {
-            name: NAME.into(),
-            description: include_str!("remote.md").trim_end().into(),
-            parameters: json!({"type": "object", "properties": {"prompt": {"type": "string"}}, "required": ["prompt"]}),
-        }
+        ToolSpec::new(
+            NAME.into(),
+            include_str!("remote.md").trim_end().into(),
+            json!({"type": "object", "properties": {"prompt": {"type": "string"}}, "required": ["prompt"]}),
+        )
     }
 
     /// It has no effects of its own: each call of the agent passes the gate on its worker, under the root's settings.
@@ -226,7 +225,7 @@ impl Tool for RemoteAgent {
         let message = format!("Agent {}; {detail}\n{answer}", state.name()).trim_end().to_owned();
         match state {
             AgentState::Done => Ok(vec![Content::text(message)]),
-            _ if call.is_cancelled() => Err(ToolError { status: CallStatus::Cancelled, message }),
+            _ if call.is_cancelled() => Err(ToolError::new(message).status(CallStatus::Cancelled)),
             _ => Err(ToolError::new(message)),
         }
     }

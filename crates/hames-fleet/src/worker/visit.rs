@@ -199,7 +199,7 @@ impl Visit {
         let options = ServerOptions { defaults: site.defaults.clone(), ..Default::default() };
         let server = Server::new(custody.clone(), Box::new(runtime), options);
         let client: Box<dyn Client> = Box::new(Connection::new(server.clone()));
-        let opened = client.call(ResumeParams { session: session.clone(), setup, relocate: true }).await?;
+        let opened = client.call(ResumeParams::new(session.clone(), setup).relocate(true)).await?;
         let _relay = AbortOnDropHandle::new(tokio::spawn(relay::run(custody.clone(), server.clone(), terms)));
         Ok(Self {
             custody: custody.clone(),
@@ -215,7 +215,7 @@ impl Visit {
     }
 
     async fn status(&self) -> Result<Status> {
-        self.client.call(StatusParams { session: self.session.clone() }).await
+        self.client.call(StatusParams::new(self.session.clone())).await
     }
 
     async fn may_work(&mut self) -> Result<bool> {
@@ -315,7 +315,7 @@ impl Visit {
     async fn settle(&self) -> Result {
         let status = self.status().await?;
         if status.turn.is_none() && status.activity == Activity::Working {
-            self.client.call(WaitParams { session: self.session.clone(), turn: None }).await?;
+            self.client.call(WaitParams::new(self.session.clone())).await?;
         }
         Ok(())
     }
@@ -358,8 +358,8 @@ impl Visit {
     }
 
     async fn keep_portrait(&self, status: Status) -> Result {
-        let commands = self.client.call(CommandsParams { session: self.session.clone() }).await?;
-        let loaded = self.client.call(LoadedParams { session: self.session.clone() }).await?;
+        let commands = self.client.call(CommandsParams::new(self.session.clone())).await?;
+        let loaded = self.client.call(LoadedParams::new(self.session.clone())).await?;
         let (custody, portrait) = (&self.custody, json!(Portrait { status, commands, loaded }).to_string());
         let sql = "UPDATE fleet.sessions SET portrait = $3 WHERE key = $1 AND fleet.holds($1, $2)";
         query!(custody.worker.fleet, sql, custody.key, custody.fence(), portrait).map(drop)

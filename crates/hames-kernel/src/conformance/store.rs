@@ -51,7 +51,7 @@ fn chain(payloads: impl IntoIterator<Item = Payload>) -> Checked<Vec<Event>> {
 }
 
 fn notices(count: usize) -> impl Iterator<Item = Payload> {
-    (0..count).map(|number| NoticeRaised { text: format!("{number} é \u{2028} \0 \"😀\"") }.into())
+    (0..count).map(|number| NoticeRaised::new(format!("{number} é \u{2028} \0 \"😀\"")).into())
 }
 
 async fn read_all(store: &dyn Store, id: &SessionId, mut after: u64) -> Checked<Vec<Event>> {
@@ -135,8 +135,7 @@ async fn the_last_compaction_is_one_up_to_the_given_event(
     id: &SessionId,
     epoch: Epoch,
 ) -> Checked {
-    let compaction =
-        || Payload::from(HistoryCompacted { cause: "test".into(), state: serde_json::json!({}) });
+    let compaction = || Payload::from(HistoryCompacted::new("test".into(), serde_json::json!({})));
     let payloads = notices(1).chain([compaction()]).chain(notices(1)).chain([compaction()]);
     store.append(id, epoch, &chain(payloads)?, true).await?;
     store.release(id, epoch).await;
@@ -188,16 +187,12 @@ async fn what_the_log_says_is_spent_counts(store: &dyn Store, id: &SessionId, ep
 async fn sessions_are_found_listed_and_searched(store: &dyn Store, id: &SessionId, epoch: Epoch) -> Checked {
     let (folder, word) = (Path::new("/conformance").join(id.as_str()), id.as_str().replace('-', "x"));
     let (project, entry, labels, parent) = Default::default();
-    let created = SessionCreated {
-        format: FORMAT,
-        id: id.clone(),
-        folder: folder.clone(),
-        project,
-        entry,
-        labels,
-        parent,
-    };
-    let input = Input { id: 1, kind: InputKind::Steer, content: vec![Content::text(&word)], key: None };
+    let created = SessionCreated::new(FORMAT, id.clone(), folder.clone())
+        .project(project)
+        .entry(entry)
+        .labels(labels)
+        .parent(parent);
+    let input = Input::new(1, InputKind::Steer, vec![Content::text(&word)]);
     store.append(id, epoch, &chain([created.into(), input.into()])?, true).await?;
     store.release(id, epoch).await;
     store.mark_latest(&folder, id).await?;

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use hames_protocol::{ChangedFiles, Effects, Hash, Job, Rule};
+use hames_protocol::{ChangedFiles, Effects, Hash, Job, Rule, builder};
 use serde::{Deserialize, Serialize};
 
 use crate::Clip;
@@ -194,12 +194,15 @@ pub enum Traffic {
 
 /// The file that a path means.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Resolved {
     /// Its real path.
     pub path: PathBuf,
     /// It has further names that no path reveals.
     pub hard_linked: bool,
 }
+
+builder! { Resolved::new(path: PathBuf).hard_linked(bool) }
 
 /// What is at a path.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -214,6 +217,7 @@ pub enum Entry {
 
 /// One file's new state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Change {
     /// The file.
     pub path: PathBuf,
@@ -223,6 +227,11 @@ pub struct Change {
     pub content: Option<Vec<u8>>,
     /// A new file takes this one's permissions.
     pub like: Option<PathBuf>,
+}
+
+builder! {
+    Change::new(path: PathBuf, expected: Option<Hash>, content: Option<Vec<u8>>)
+        .like(Option<PathBuf>)
 }
 
 /// A search below one path.
@@ -268,6 +277,7 @@ pub struct Hit {
 
 /// A shell command.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Command {
     /// What the shell is given.
     pub text: String,
@@ -279,8 +289,11 @@ pub struct Command {
     pub output_limit: usize,
 }
 
+builder! { Command::new(text: String, folder: PathBuf, output_limit: usize).terminal(bool) }
+
 /// A job's news.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Poll {
     /// What it printed since the last poll.
     pub output: Clip,
@@ -291,6 +304,8 @@ pub struct Poll {
     /// Set once its shell has exited.
     pub exit: Option<Exit>,
 }
+
+builder! { Poll::new(output: Clip, age: Duration).spill(Option<Spill>).exit(Option<Exit>) }
 
 /// A file that holds a job's output.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -305,6 +320,7 @@ pub struct Spill {
 
 /// How a job's shell ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Exit {
     /// Its exit code, or 128 plus the signal that ended it.
     pub code: i32,
@@ -314,8 +330,11 @@ pub struct Exit {
     pub survivors: usize,
 }
 
+builder! { Exit::new(code: i32).folder(Option<PathBuf>).survivors(usize) }
+
 /// An environment's failure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+#[non_exhaustive]
 pub enum EnvError {
     /// A file did not hold what a [`Change`] expected. Nothing was changed.
     #[error("{} changed on disk just now, so nothing was written. Read it and try again.", .0.display())]

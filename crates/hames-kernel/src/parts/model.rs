@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use hames_protocol::{Delta, Hash, Item, ModelProfile, Prompt, Reply, RequestSettings, Usage};
+use hames_protocol::{Delta, Hash, Item, ModelProfile, Prompt, Reply, RequestSettings, Usage, builder};
 
 use crate::Turn;
 
@@ -48,6 +48,7 @@ pub struct Request {
 /// Progress of a reply. Keep-alive pings are not events.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "events are passed on at once, never stored")]
+#[non_exhaustive]
 pub enum ModelEvent {
     /// A piece of it.
     Delta(Delta),
@@ -62,6 +63,7 @@ pub enum ModelEvent {
 
 /// Timeouts and retries.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Patience {
     /// The longest wait for a reply's first piece. Reading a long prompt can take a local model minutes.
     pub first_token: Duration,
@@ -73,9 +75,12 @@ pub struct Patience {
     pub backoff: Duration,
 }
 
+builder! { Patience::new(first_token: Duration, idle: Duration).retries(u32).backoff(Duration) }
+
 /// A failed attempt.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct ModelError {
     /// What may help.
     pub kind: ModelErrorKind,
@@ -92,10 +97,23 @@ impl ModelError {
     pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), retry_after: None, window: None }
     }
+
+    /// Sets `retry_after`.
+    #[must_use]
+    pub fn retry_after(self, retry_after: Option<Duration>) -> Self {
+        Self { retry_after, ..self }
+    }
+
+    /// Sets `window`.
+    #[must_use]
+    pub fn window(self, window: Option<u64>) -> Self {
+        Self { window, ..self }
+    }
 }
 
 /// Failures, by what may help.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ModelErrorKind {
     /// Trying again: a rate limit, an overload, a broken stream.
     Passing,

@@ -3,7 +3,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use hames_protocol::methods::{ListParams, SearchHit, SessionSummary};
-use hames_protocol::{Delta, Event, Hash, ModelProfile, Notification, SessionId};
+use hames_protocol::{Delta, Event, Hash, ModelProfile, Notification, SessionId, builder};
 
 /// Counts a session's writers. Only the latest may append.
 pub type Epoch = u64;
@@ -82,12 +82,15 @@ pub trait Store: Send + Sync {
 
 /// The right to append to a log.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Lease {
     /// Goes with each append.
     pub epoch: Epoch,
     /// What had to be mended, for the person.
     pub notice: Option<String>,
 }
+
+builder! { Lease::new(epoch: Epoch).notice(Option<String>) }
 
 /// A request's claim on one capped amount, such as a session's tokens or a day's money.
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +122,7 @@ pub enum Grant {
 
 /// A store's failure.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
 pub enum StoreError {
     /// There is no such session.
     #[error("there is no session {0}; `hames sessions list --all` shows those that exist")]

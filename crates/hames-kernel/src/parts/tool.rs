@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hames_protocol::{CallStatus, Content, Effects, ToolSpec};
+use hames_protocol::{CallStatus, Content, Effects, ToolSpec, builder};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -41,6 +41,7 @@ pub trait ToolSource: Send + Sync {
 }
 
 /// A tool, and how the model learns of it.
+#[non_exhaustive]
 pub struct Offered {
     /// What the model is told.
     pub spec: ToolSpec,
@@ -50,8 +51,11 @@ pub struct Offered {
     pub tool: Arc<dyn Tool>,
 }
 
+builder! { Offered::new(spec: ToolSpec, exposure: Exposure, tool: Arc<dyn Tool>) }
+
 /// Which tools someone waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Wanted<'a> {
     /// Those without which no turn should begin.
     Required,
@@ -81,11 +85,7 @@ pub trait TypedTool: Send + Sync {
 #[async_trait]
 impl<T: TypedTool> Tool for T {
     fn spec(&self) -> ToolSpec {
-        ToolSpec {
-            name: T::NAME.into(),
-            description: T::DESCRIPTION.trim_end().into(),
-            parameters: arguments::schema::<T::Args>(),
-        }
+        ToolSpec::new(T::NAME.into(), T::DESCRIPTION.trim_end().into(), arguments::schema::<T::Args>())
     }
 
     async fn effects(&self, arguments: &Value, call: &CallContext) -> Result<Effects, ToolError> {
@@ -100,6 +100,7 @@ impl<T: TypedTool> Tool for T {
 /// A call that did not succeed.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct ToolError {
     /// How it ended.
     pub status: CallStatus,
@@ -111,6 +112,12 @@ impl ToolError {
     /// An ordinary failure.
     pub fn new(message: impl Into<String>) -> Self {
         Self { status: CallStatus::Error, message: message.into() }
+    }
+
+    /// Sets `status`.
+    #[must_use]
+    pub fn status(self, status: CallStatus) -> Self {
+        Self { status, ..self }
     }
 }
 

@@ -34,7 +34,7 @@ impl Dialect for ModelProfile {
             Effort::Low => (2, "low"),
             Effort::Medium => (3, "medium"),
             Effort::High => (4, "high"),
-            Effort::Max => (6, "high"),
+            _ => (6, "high"),
         };
         let accepted = self.settings.get("efforts").and_then(Value::as_array).into_iter().flatten();
         let ranked = accepted.rev().filter_map(Value::as_str).filter_map(|name| {
@@ -73,6 +73,6 @@ pub fn thinking_budget(effort: Effort) -> u64 {
         Effort::Low => 2_048,
         Effort::Medium => 8_192,
         Effort::High => 16_384,
-        Effort::Max => 24_576,
+        _ => 24_576,
     }
 }

@@ -47,7 +47,7 @@ fn adapt(tool: &ToolSpec, gemini: bool) -> Result<ToolSpec, String> {
     }
     let mut walk = Walk { gemini, root: &tool.parameters, open: vec!["#"], nodes: 0 };
     let parameters = as_object(walk.schema(&tool.parameters, 0)?)?;
-    Ok(ToolSpec { name: tool.name.clone(), description: tool.description.clone(), parameters })
+    Ok(ToolSpec::new(tool.name.clone(), tool.description.clone(), parameters))
 }
 
 struct Walk<'a> {

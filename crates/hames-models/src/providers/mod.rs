@@ -186,12 +186,12 @@ impl Providers<'_> {
         }
         // A model on one's own hardware may read a prompt for many minutes, and some servers hold back a whole call.
         let (first_token, idle) = if endpoint.is_local() { (1_800.0, 900.0) } else { (600.0, 180.0) };
-        let patience = Patience {
-            first_token: Seconds::or(settings.first_token_timeout, first_token),
-            idle: Seconds::or(settings.idle_timeout, idle),
-            retries: settings.retries.unwrap_or(8),
-            backoff: Seconds::or(settings.retry_backoff, 0.5),
-        };
+        let patience = Patience::new(
+            Seconds::or(settings.first_token_timeout, first_token),
+            Seconds::or(settings.idle_timeout, idle),
+        )
+        .retries(settings.retries.unwrap_or(8))
+        .backoff(Seconds::or(settings.retry_backoff, 0.5));
         let profile = ModelProfile {
             provider: if *by_address { String::new() } else { provider.clone() },
             account: credential.account(),

@@ -41,9 +41,8 @@ impl Default for Reviewer {
 /// The model's rating, if it gave a usable one.
 async fn risk(turn: &Turn, case: Value) -> Result<Option<f64>, Halt> {
     let content = vec![Content::text(format!("{}\n{case}", include_str!("instruction.md")))];
-    let reply = turn
-        .aside(Aside { role: REVIEW.into(), scope: Scope::Nothing, content }, RequestSettings::default())
-        .await?;
+    let reply =
+        turn.aside(Aside::new(REVIEW.into(), Scope::Nothing, content), RequestSettings::default()).await?;
     let object =
         reply.text.find('{').zip(reply.text.rfind('}')).and_then(|(start, end)| reply.text.get(start..=end));
     let risk = object.and_then(|object| serde_json::from_str::<Value>(object).ok()?["risk"].as_f64());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Setting, Setup};
-use crate::{Prices, SessionId};
+use crate::{Prices, SessionId, builder};
 
 /// Lists the catalogue's and the user's models, without contacting any.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -97,13 +97,17 @@ pub struct SaveParams {
 /// Lists the prompts that a person can send to an open session by name.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct CommandsParams {
     /// The session.
     pub session: SessionId,
 }
 
+builder! { CommandsParams::new(session: SessionId) }
+
 /// A prompt that has a name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct CommandListing {
     /// Such as `review`.
     pub name: String,
@@ -112,3 +116,5 @@ pub struct CommandListing {
     /// What may follow the name.
     pub hint: String,
 }
+
+builder! { CommandListing::new(name: String, description: String).hint(String) }

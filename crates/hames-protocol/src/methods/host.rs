@@ -8,11 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Approval, InputContent};
-use crate::{CallId, RpcError, SessionId};
+use crate::{CallId, RpcError, SessionId, builder};
 
 /// A request from the server to a client.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "method", content = "params")]
+#[non_exhaustive]
 pub enum Ask {
     /// Run a host tool. The result is a [`ToolResult`]; an error's message goes to the model.
     #[serde(rename = "tool/call")]
@@ -30,6 +31,7 @@ pub enum Ask {
 
 /// A call of a host tool. It is logged as started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ToolCall {
     /// The session.
     pub session: SessionId,
@@ -48,6 +50,11 @@ pub struct ToolCall {
     pub labels: BTreeMap<String, String>,
 }
 
+builder! {
+    ToolCall::new(session: SessionId, call: CallId, tool: String, arguments: Value)
+        .key(String).epoch(u64).labels(BTreeMap<String, String>)
+}
+
 /// What a host tool returned.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -58,6 +65,7 @@ pub struct ToolResult {
 
 /// A file, in a session that was opened with `buffers`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct FileText {
     /// The session.
     pub session: SessionId,
@@ -67,10 +75,13 @@ pub struct FileText {
     pub text: String,
 }
 
+builder! { FileText::new(session: SessionId, path: PathBuf, text: String) }
+
 /// Offers this connection for calls of these host tools, beside those that it offered before.
 /// Of several connections, one that is subscribed to the session is preferred.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct RegisterParams {
     /// As in the sessions' setup.
     #[serde(default)]
@@ -79,9 +90,12 @@ pub struct RegisterParams {
     pub names: Vec<String>,
 }
 
+builder! { RegisterParams::new(names: Vec<String>).host(String) }
+
 /// Answers a request that this connection was sent. A JSON-RPC response to it means the same.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ReplyParams {
     /// The request's id.
     pub id: u64,
@@ -91,3 +105,5 @@ pub struct ReplyParams {
     /// Or its failure.
     pub error: Option<RpcError>,
 }
+
+builder! { ReplyParams::new(id: u64).result(Value).error(Option<RpcError>) }

@@ -4,15 +4,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Setup;
-use crate::{Hash, SessionId};
+use crate::{Hash, SessionId, builder};
 
 /// Lists an open session's instructions, skills, hooks, servers and the like.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct LoadedParams {
     /// The session.
     pub session: SessionId,
 }
+
+builder! { LoadedParams::new(session: SessionId) }
 
 /// One thing that was loaded or skipped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Setting, Setup};
-use crate::{Hash, SessionId};
+use crate::{Hash, SessionId, builder};
 
 /// Lists the rows of an open session, or those that a setup comes to.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -58,6 +58,7 @@ impl Setting {
 /// If it fails, all stay as they are.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ChangePartsParams {
     /// The session.
     pub session: SessionId,
@@ -65,9 +66,12 @@ pub struct ChangePartsParams {
     pub change: PartsChange,
 }
 
+builder! { ChangePartsParams::new(session: SessionId, change: PartsChange) }
+
 /// A change to a session's parts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum PartsChange {
     /// Read the configuration's rows and the plugins again.
     Reload,

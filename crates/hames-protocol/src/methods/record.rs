@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Setup;
-use crate::{CallStatus, Effects, Hash, SessionId};
+use crate::{CallStatus, Effects, Hash, SessionId, builder};
 
 /// Reads a picture of any session, open or not, as base64.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct BlobParams {
     /// The session.
     pub session: SessionId,
@@ -16,15 +17,20 @@ pub struct BlobParams {
     pub blob: Hash,
 }
 
+builder! { BlobParams::new(session: SessionId, blob: Hash) }
+
 /// Gives the body of one of a session's requests, byte for byte.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct RequestParams {
     /// The session.
     pub session: SessionId,
     /// Its number, as `request.started` has it.
     pub request: u64,
 }
+
+builder! { RequestParams::new(session: SessionId, request: u64) }
 
 /// Checks a session's chain and signatures against this installation's keys, and lists what it did.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

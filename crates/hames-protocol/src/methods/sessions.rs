@@ -7,19 +7,23 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Approval, Mode, Setup};
-use crate::{Budget, Call, Effort, Fragment, Input, Job, SessionId, Spend, TurnOptions, Usage};
+use crate::{Budget, Call, Effort, Fragment, Input, Job, SessionId, Spend, TurnOptions, Usage, builder};
 
 /// Starts a session.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
 pub struct CreateParams {
     /// The client's folder, configuration and environment.
     pub setup: Setup,
 }
 
+builder! { CreateParams::new(setup: Setup) }
+
 /// Opens a stored session, and closes the calls that a crash left open. One that the server has open stays as it is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ResumeParams {
     /// The session.
     pub session: SessionId,
@@ -31,8 +35,11 @@ pub struct ResumeParams {
     pub relocate: bool,
 }
 
+builder! { ResumeParams::new(session: SessionId, setup: Setup).relocate(bool) }
+
 /// An open session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct OpenResponse {
     /// Its id.
     pub session: SessionId,
@@ -53,10 +60,16 @@ pub struct OpenResponse {
     pub shared: bool,
 }
 
+builder! {
+    OpenResponse::new(session: SessionId, seq: u64, folder: PathBuf, model: String)
+        .open_calls(Vec<Call>).unfinished(Option<TurnOptions>).notices(Vec<String>).shared(bool)
+}
+
 /// Sends a session's events to this connection: the logged ones, then new ones until it is closed.
 /// It takes the place of the connection's earlier subscription to that session.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct SubscribeParams {
     /// The session.
     pub session: SessionId,
@@ -68,24 +81,32 @@ pub struct SubscribeParams {
     pub approvals: bool,
 }
 
+builder! { SubscribeParams::new(session: SessionId).after(u64).approvals(bool) }
+
 /// Ends a subscription. The session goes on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct UnsubscribeParams {
     /// The session.
     pub session: SessionId,
 }
 
+builder! { UnsubscribeParams::new(session: SessionId) }
+
 /// Says how an open session stands.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct StatusParams {
     /// The session.
     pub session: SessionId,
 }
 
+builder! { StatusParams::new(session: SessionId) }
+
 /// How an open session stands.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Its last event. All else here is as of that event.
     pub seq: u64,
@@ -140,6 +161,7 @@ pub struct Share {
 /// What a session is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Activity {
     /// This server does not have it open.
     #[default]
@@ -155,6 +177,7 @@ pub enum Activity {
 /// Changes an open session, even within a turn. What is left out stays as it is.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ConfigureParams {
     /// The session.
     pub session: SessionId,
@@ -166,9 +189,15 @@ pub struct ConfigureParams {
     pub mode: Option<Mode>,
 }
 
+builder! {
+    ConfigureParams::new(session: SessionId)
+        .model(Option<String>).effort(Option<Effort>).mode(Option<Mode>)
+}
+
 /// Replaces the host's standing context. At the next turn, the model is sent what changed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ContextParams {
     /// The session.
     pub session: SessionId,
@@ -176,21 +205,29 @@ pub struct ContextParams {
     pub fragments: Vec<Fragment>,
 }
 
+builder! { ContextParams::new(session: SessionId, fragments: Vec<Fragment>) }
+
 /// Lets a session that was opened as `bound` go on when its connection ends.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct DetachParams {
     /// The session.
     pub session: SessionId,
 }
 
+builder! { DetachParams::new(session: SessionId) }
+
 /// Stops a session's work and jobs, and releases its log. A parked call stays parked.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct CloseParams {
     /// The session.
     pub session: SessionId,
 }
+
+builder! { CloseParams::new(session: SessionId) }
 
 /// What closing stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -202,6 +239,7 @@ pub struct CloseResponse {
 /// Finds one session.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum FindParams {
     /// The one whose id starts with this.
     Id(String),
@@ -227,6 +265,7 @@ pub struct ListParams {
 
 /// A session at a glance.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct SessionSummary {
     /// Its id.
     pub session: SessionId,
@@ -244,9 +283,15 @@ pub struct SessionSummary {
     pub activity: Activity,
 }
 
+builder! {
+    SessionSummary::new(session: SessionId, folder: PathBuf)
+        .title(String).updated(u64).events(u64).labels(BTreeMap<String, String>).activity(Activity)
+}
+
 /// Finds events that hold every word of a query, the best first.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct SearchParams {
     /// Plain words.
     pub query: String,
@@ -254,8 +299,11 @@ pub struct SearchParams {
     pub limit: Option<u32>,
 }
 
+builder! { SearchParams::new(query: String).limit(Option<u32>) }
+
 /// An event that matched.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct SearchHit {
     /// Its session.
     pub session: SessionId,
@@ -265,9 +313,12 @@ pub struct SearchHit {
     pub excerpt: String,
 }
 
+builder! { SearchHit::new(session: SessionId, seq: u64, excerpt: String) }
+
 /// Reads a page of any session's log, open or not. An empty page is the end.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct EventsParams {
     /// The session.
     pub session: SessionId,
@@ -276,15 +327,20 @@ pub struct EventsParams {
     pub after: u64,
 }
 
+builder! { EventsParams::new(session: SessionId).after(u64) }
+
 /// Copies a session into a new one, which `session/resume` opens.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ForkParams {
     /// The session.
     pub session: SessionId,
     /// The last event to keep; by default, all.
     pub at: Option<u64>,
 }
+
+builder! { ForkParams::new(session: SessionId).at(Option<u64>) }
 
 /// Deletes one session, or all that have some labels, and returns their ids. Those that the server has open are closed first.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -299,6 +355,7 @@ pub struct DeleteParams {
 /// Gives a fragment of an open, idle session's conversation another text.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct RewriteParams {
     /// The session.
     pub session: SessionId,
@@ -307,3 +364,5 @@ pub struct RewriteParams {
     /// Its new text.
     pub text: String,
 }
+
+builder! { RewriteParams::new(session: SessionId, name: String, text: String) }

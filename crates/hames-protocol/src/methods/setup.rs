@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Fragment;
+use crate::{Fragment, builder};
 
 /// What a client brings to a session. It stays in memory, as it holds keys, so a resume brings it again.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -84,6 +84,7 @@ pub struct Setting {
 /// A tool that the host carries out.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct HostTool {
     /// Up to 64 letters, digits, `_` and `-`.
     pub name: String,
@@ -97,9 +98,12 @@ pub struct HostTool {
     pub effects: HostEffects,
 }
 
+builder! { HostTool::new(name: String, parameters: Value).description(String).effects(HostEffects) }
+
 /// What a host tool's calls may do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum HostEffects {
     /// Change the world. Each asks first unless a rule `tool(NAME)` allows it, and is never run twice.
     #[default]

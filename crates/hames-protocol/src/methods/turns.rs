@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ApprovalRequested, CallId, InputKind, Lasting, SessionId, TurnEnded, TurnOptions};
+use crate::{ApprovalRequested, CallId, InputKind, Lasting, SessionId, TurnEnded, TurnOptions, builder};
 
 /// One piece of a client's input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum InputContent {
     /// Plain text.
     Text {
@@ -35,6 +36,7 @@ pub enum InputContent {
 /// Starts a turn. Without input, it goes on with the turn that a crash left open, or starts one on the inbox.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct StartParams {
     /// The session.
     pub session: SessionId,
@@ -62,10 +64,41 @@ impl StartParams {
         let (content, options, if_busy, wait, key) = Default::default();
         Self { session, text: text.into(), content, options, if_busy, wait, key }
     }
+
+    /// Sets `content`.
+    #[must_use]
+    pub fn content(self, content: Vec<InputContent>) -> Self {
+        Self { content, ..self }
+    }
+
+    /// Sets `options`.
+    #[must_use]
+    pub fn options(self, options: TurnOptions) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Sets `if_busy`.
+    #[must_use]
+    pub fn if_busy(self, if_busy: Option<InputKind>) -> Self {
+        Self { if_busy, ..self }
+    }
+
+    /// Sets `wait`.
+    #[must_use]
+    pub fn wait(self, wait: bool) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Sets `key`.
+    #[must_use]
+    pub fn key(self, key: Option<String>) -> Self {
+        Self { key, ..self }
+    }
 }
 
 /// A turn that has started.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct StartResponse {
     /// Its number in the session.
     pub turn: u64,
@@ -73,9 +106,12 @@ pub struct StartResponse {
     pub ended: Option<TurnEnded>,
 }
 
+builder! { StartResponse::new(turn: u64).ended(Option<TurnEnded>) }
+
 /// Adds to the inbox, and returns the input's number. It starts no turn: with none running, the input waits for the next.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct InputParams {
     /// The session.
     pub session: SessionId,
@@ -85,9 +121,12 @@ pub struct InputParams {
     pub content: Vec<InputContent>,
 }
 
+builder! { InputParams::new(session: SessionId, kind: InputKind, content: Vec<InputContent>) }
+
 /// Takes an input out of the inbox. It fails if the model has seen it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct WithdrawParams {
     /// The session.
     pub session: SessionId,
@@ -95,9 +134,12 @@ pub struct WithdrawParams {
     pub input: u64,
 }
 
+builder! { WithdrawParams::new(session: SessionId, input: u64) }
+
 /// Waits for the end of a turn.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct WaitParams {
     /// The session.
     pub session: SessionId,
@@ -105,17 +147,23 @@ pub struct WaitParams {
     pub turn: Option<u64>,
 }
 
+builder! { WaitParams::new(session: SessionId).turn(Option<u64>) }
+
 /// Stops the running turn, or the one that waits for an approval. The inbox keeps what it holds.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct InterruptParams {
     /// The session.
     pub session: SessionId,
 }
 
+builder! { InterruptParams::new(session: SessionId) }
+
 /// Records a person's verdict on a turn of a session, open or not.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct JudgeParams {
     /// The session.
     pub session: SessionId,
@@ -125,8 +173,11 @@ pub struct JudgeParams {
     pub accepted: bool,
 }
 
+builder! { JudgeParams::new(session: SessionId, accepted: bool).turn(Option<u64>) }
+
 /// A call that waits for a person. With `effects.question` it is a question, or from `exit_plan` a plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct Approval {
     /// The session.
     pub session: SessionId,
@@ -136,6 +187,8 @@ pub struct Approval {
     /// The call's arguments.
     pub arguments: Value,
 }
+
+builder! { Approval::new(session: SessionId, asked: ApprovalRequested, arguments: Value) }
 
 /// A person's answer to an [`Approval`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -154,6 +207,7 @@ pub struct Verdict {
 /// Answers an approval, from any connection. If a restart left the turn open, it goes on.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct AnswerParams {
     /// The session.
     pub session: SessionId,
@@ -162,3 +216,5 @@ pub struct AnswerParams {
     /// The answer.
     pub answer: Verdict,
 }
+
+builder! { AnswerParams::new(session: SessionId, call: CallId, answer: Verdict) }

@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Setup;
-use crate::SessionId;
+use crate::{SessionId, builder};
 
 /// The agent's changes to files, as a unified diff.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct DiffParams {
     /// The session.
     pub session: SessionId,
@@ -19,9 +20,12 @@ pub struct DiffParams {
     pub setup: Setup,
 }
 
+builder! { DiffParams::new(session: SessionId).turn(Option<u64>).setup(Setup) }
+
 /// Takes back changes of the agent's, or puts them back. No turn may be running.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct RestoreParams {
     /// The session.
     pub session: SessionId,
@@ -39,6 +43,11 @@ pub struct RestoreParams {
     /// Used if the session is not open.
     #[serde(default)]
     pub setup: Setup,
+}
+
+builder! {
+    RestoreParams::new(session: SessionId, way: Way)
+        .keep_doubtful(bool).force(bool).preview(bool).setup(Setup)
 }
 
 /// What to restore.
@@ -85,6 +94,7 @@ pub struct Restoration {
 /// Finds files below an open session's folder by a fuzzy match, the best first. Paths are relative to that folder.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct FileSearchParams {
     /// The session.
     pub session: SessionId,
@@ -94,9 +104,12 @@ pub struct FileSearchParams {
     pub limit: Option<u32>,
 }
 
+builder! { FileSearchParams::new(session: SessionId, query: String).limit(Option<u32>) }
+
 /// Ends a background job.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct StopJobParams {
     /// The session.
     pub session: SessionId,
@@ -104,12 +117,17 @@ pub struct StopJobParams {
     pub job: u32,
 }
 
+builder! { StopJobParams::new(session: SessionId, job: u32) }
+
 /// Lets the server's machine reach a server in an open session's sandbox, and returns the port to use.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct ForwardParams {
     /// The session.
     pub session: SessionId,
     /// The server's port in the sandbox.
     pub port: u16,
 }
+
+builder! { ForwardParams::new(session: SessionId, port: u16) }

@@ -38,7 +38,7 @@ fn reply_of(id: &Value, outcome: Result<Box<RawValue>, RpcError>) -> Option<Repl
         serde_json::from_str(result.get()).map_err(|error| RpcError::new(ErrorCode::Unreadable, error))
     });
     let (result, error) = read.map_or_else(|error| (Value::Null, Some(error)), |result| (result, None));
-    Some(ReplyParams { id: id.as_u64()?, result, error })
+    Some(ReplyParams::new(id.as_u64()?).result(result).error(error))
 }
 
 /// Serves `line` over whole messages, until either side ends.

@@ -31,6 +31,7 @@ pub fn pieces(delta: &Delta) -> Vec<Delta> {
         Delta::Text(text) => (text, Delta::Text),
         Delta::Reasoning(text) => (text, Delta::Reasoning),
         Delta::Arguments(text) => (text, Delta::Arguments),
+        other => return vec![other.clone()],
     };
     let next = || {
         let piece;

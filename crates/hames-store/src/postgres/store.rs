@@ -99,7 +99,7 @@ impl Store for PostgresStore {
         let sql = "UPDATE hames.sessions SET epoch = epoch + 1, writer = $3, ticket = $4
             WHERE tenant = $1 AND id = $2 AND (ticket = $4 OR NOT hames.lives(writer)) RETURNING epoch";
         match query!(self, sql, session.as_str(), self.database.process(), random())?.pop() {
-            Some(row) => Ok(Lease { epoch: count(&row, "epoch"), notice: None }),
+            Some(row) => Ok(Lease::new(count(&row, "epoch"))),
             None => self.standing(session).await.and(Err(StoreError::Locked(session.clone()))),
         }
     }
@@ -272,19 +272,17 @@ impl Store for PostgresStore {
             filter.folder.map(|folder| rows::text(folder.to_string_lossy().trim_end_matches('/')) + "/");
         let (offset, limit) = (i64::from(filter.offset), filter.limit.map(i64::from));
         let summary = |row: &Row| {
-            Ok(SessionSummary {
-                session: session_of(row)?,
-                folder: row.get::<_, String>("folder").into(),
-                title: row.get("title"),
-                updated: count(row, "updated"),
-                events: count(row, "head"),
-                labels: serde_json::from_str(row.get("labels")).map_err(failed)?,
-                activity: match (row.get("waits"), row.get("works")) {
-                    (true, _) => Activity::Waiting,
-                    (_, true) => Activity::Working,
-                    _ => Activity::Closed,
-                },
-            })
+            let activity = match (row.get("waits"), row.get("works")) {
+                (true, _) => Activity::Waiting,
+                (_, true) => Activity::Working,
+                _ => Activity::Closed,
+            };
+            Ok(SessionSummary::new(session_of(row)?, row.get::<_, String>("folder").into())
+                .title(row.get("title"))
+                .updated(count(row, "updated"))
+                .events(count(row, "head"))
+                .labels(serde_json::from_str(row.get("labels")).map_err(failed)?)
+                .activity(activity))
         };
         query!(self, sql, folder, rows::marks(&filter.labels), filter.agents, offset, limit)?
             .iter()
@@ -300,7 +298,7 @@ impl Store for PostgresStore {
             let (session, event): (_, Event) =
                 (session_of(row)?, serde_json::from_str(row.get("line")).map_err(failed)?);
             let excerpt = summary::excerpt(&rows::searchable(&session, &event).unwrap_or_default(), query);
-            Ok(SearchHit { session, seq: event.seq, excerpt })
+            Ok(SearchHit::new(session, event.seq, excerpt))
         };
         query!(self, sql, starts, i64::from(limit))?.iter().map(hit).collect()
     }

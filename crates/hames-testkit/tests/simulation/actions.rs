@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hames_kernel::parts::*;
-use hames_kernel::{CallContext, Turn};
+use hames_kernel::{CallContext, Turn, nested};
 use hames_protocol::*;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -119,7 +119,7 @@ pub fn action_in(arguments: &Value) -> Option<ActionId> {
 }
 
 pub fn side_question() -> Aside {
-    Aside { role: "review".into(), scope: Scope::Nothing, content: vec![Content::text("Is this wise?")] }
+    Aside::new("review".into(), Scope::Nothing, vec![Content::text("Is this wise?")])
 }
 
 pub struct Act(pub Arc<World>);
@@ -136,7 +136,7 @@ impl Drop for Running<'_> {
 #[async_trait]
 impl Tool for Act {
     fn spec(&self) -> ToolSpec {
-        ToolSpec { name: TOOL.into(), description: "Acts.".into(), parameters: json!({}) }
+        ToolSpec::new(TOOL.into(), "Acts.".into(), json!({}))
     }
 
     async fn effects(&self, arguments: &Value, _: &CallContext) -> Result<Effects, ToolError> {
@@ -163,7 +163,7 @@ impl Tool for Act {
         if let Kind::Script(inner) = kind {
             world.reach("scripts");
             let calls = inner.into_iter().map(|id| (TOOL.into(), arguments(id))).collect();
-            call.call_all(calls).await.map_err(|halt| halt.to_string())?;
+            nested::call_all(call, calls).await.map_err(|halt| halt.to_string())?;
         }
         match conduct {
             Conduct::Succeeds => {}
@@ -177,7 +177,7 @@ impl Tool for Act {
             Conduct::AsksTheModel => drop(call.aside(side_question(), RequestSettings::default()).await),
         }
         if tokio::time::timeout(time, call.cancelled()).await.is_ok() {
-            return Err(ToolError { status: CallStatus::Cancelled, message: "Cancelled.".into() });
+            return Err(ToolError::new("Cancelled.").status(CallStatus::Cancelled));
         }
         world.ledger.lock().effects[running.1].has_succeeded = true;
         Ok(vec![Content::text(format!("{id} is done."))])

@@ -121,7 +121,7 @@ impl Ledger {
             let fits = match started.aside.as_ref().map_or(Scope::Conversation, |aside| aside.scope) {
                 Scope::Conversation => before == Some(&pieces(items)) && *request.prompt == reading.prompt,
                 Scope::Transcript { .. } => before.is_some_and(|transcript| transcript.len() == 1),
-                Scope::Nothing => before == Some(&[]),
+                _ => before == Some(&[]),
             };
             fits && !has_arrived && started.settings == request.settings
         };

@@ -143,7 +143,7 @@ impl Store for Disk {
                 return Err(StoreError::Locked(session.clone()));
             }
             log.epoch += 1;
-            Ok(Lease { epoch: log.epoch, notice: None })
+            Ok(Lease::new(log.epoch))
         })?
     }
 

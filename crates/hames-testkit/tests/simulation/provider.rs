@@ -146,7 +146,7 @@ impl Model for Provider {
     }
 
     fn patience(&self) -> Patience {
-        Patience { first_token: PATIENCE, idle: PATIENCE, retries: 2, backoff: Duration::from_millis(5) }
+        Patience::new(PATIENCE, PATIENCE).retries(2).backoff(Duration::from_millis(5))
     }
 
     fn stream<'a>(&'a self, request: &'a Request) -> BoxStream<'a, Sent> {

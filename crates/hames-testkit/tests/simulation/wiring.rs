@@ -158,9 +158,8 @@ struct Undescribed(Vec<Arc<Offered>>);
 impl Undescribed {
     fn of(names: [&str; 3], tools: [Arc<dyn Tool>; 3]) -> Self {
         let offer = |(name, tool): (&str, _)| {
-            let spec =
-                ToolSpec { name: name.into(), description: String::new(), parameters: Default::default() };
-            Arc::new(Offered { spec, exposure: Exposure::Deferred, tool })
+            let spec = ToolSpec::new(name.into(), String::new(), Default::default());
+            Arc::new(Offered::new(spec, Exposure::Deferred, tool))
         };
         Self(names.into_iter().zip(tools).map(offer).collect())
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 const MAX_DEPTH: usize = 8;
 
-pub fn declare(ToolSpec { name, description, parameters }: &ToolSpec) -> String {
+pub fn declare(ToolSpec { name, description, parameters, .. }: &ToolSpec) -> String {
     format!(
         "{}{}(args: {}): Promise<string>;",
         comment(description),
@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn a_schema_reads_as_a_type_even_if_it_refers_to_itself() {
         let fields = json!({"by": {"enum": ["air", 1], "description": "a */ b"}, "x-y": {"type": ["integer", "null"]}, "ids": {"type": "array", "items": {"type": "string"}}});
-        let spec = |parameters| ToolSpec { name: "ship".into(), description: "Ships.".into(), parameters };
+        let spec = |parameters| ToolSpec::new("ship".into(), "Ships.".into(), parameters);
         assert_eq!(
             declare(&spec(json!({"type": "object", "properties": fields, "required": ["by"]}))),
             r#"/** Ships. */ ship(args: { /** a * / b */ by: ("air" | 1); "x-y"?: (number | null); ids?: string[]; }): Promise<string>;"#

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use engine::{End, Engine, Halted, MAX_MEMORY, Want};
 use hames_kernel::parts::{ToolError, TypedTool, Wanted};
-use hames_kernel::{CallContext, shorten};
+use hames_kernel::{CallContext, nested, shorten};
 use hames_protocol::{CallStatus, Content, Effects};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -79,7 +79,7 @@ async fn answers(wants: &[Want], call: &CallContext) -> Result<Vec<(bool, String
         .map(|want| (want.name.clone(), want.args.clone()))
         .collect();
     let (mut results, mut all) =
-        (call.call_all(calls).await.map_err(|halt| halt.to_string())?.into_iter(), Vec::new());
+        (nested::call_all(call, calls).await.map_err(|halt| halt.to_string())?.into_iter(), Vec::new());
     for want in wants {
         all.push(match &*want.kind {
             "call" => results
@@ -216,7 +216,7 @@ impl TypedTool for Code {
         *slot = machine;
         let status = if call.is_cancelled() { CallStatus::Cancelled } else { CallStatus::Error };
         outcome.map_or_else(
-            |text| Err(ToolError { status, message: format!("{output}{text}{}", call.inner_calls()) }),
+            |text| Err(ToolError::new(format!("{output}{text}{}", nested::outcomes(call))).status(status)),
             |text| said(format!("{output}{text}")),
         )
     }

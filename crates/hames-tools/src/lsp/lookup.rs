@@ -83,7 +83,7 @@ impl TypedTool for LanguageServers {
         };
         let answer = tokio::select! {
             answer = timeout(TIME_LIMIT, asked) => answer.unwrap_or(Err("it gave no answer in time".into())),
-            () = call.cancelled() => return Err(ToolError { status: CallStatus::Cancelled, message: "Stopped.".into() }),
+            () = call.cancelled() => return Err(ToolError::new("Stopped.").status(CallStatus::Cancelled)),
         };
         let places = match answer
             .map_err(|why| format!("The language server {} failed: {why}. Use grep.", server.name))?

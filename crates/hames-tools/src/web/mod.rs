@@ -55,7 +55,7 @@ async fn get(url: &Url, headers: &[(&str, &str)], call: &CallContext) -> Result<
         headers.iter().chain([&agent]).map(|(name, value)| (name.to_string(), value.to_string())).collect();
     tokio::select! {
         fetched = call.env().fetch(Fetch { url: url.to_string(), headers, limit: MAX_BODY_BYTES }) => Ok(fetched?),
-        () = call.cancelled() => Err(ToolError { status: CallStatus::Cancelled, message: "The request was cancelled.".into() }),
+        () = call.cancelled() => Err(ToolError::new("The request was cancelled.").status(CallStatus::Cancelled)),
     }
 }
 

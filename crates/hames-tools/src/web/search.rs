@@ -129,8 +129,7 @@ impl TypedTool for WebSearch {
             None => {
                 let task =
                     format!("Search the web for this, and report briefly what the best pages say:\n{query}");
-                let aside =
-                    Aside { role: SEARCH.into(), scope: Scope::Nothing, content: vec![Content::text(task)] };
+                let aside = Aside::new(SEARCH.into(), Scope::Nothing, vec![Content::text(task)]);
                 let settings = RequestSettings {
                     search: true,
                     max_output: Some(MAX_OUTPUT),

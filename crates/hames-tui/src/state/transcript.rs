@@ -112,7 +112,7 @@ impl Transcript {
         };
         let now = event.time;
         match payload {
-            Payload::TurnStarted(TurnStarted { turn, options }) => {
+            Payload::TurnStarted(TurnStarted { turn, options, .. }) => {
                 (self.turn, self.opening) = (Some((turn, now)), options.is_task().then_some(turn));
                 self.is_own_command = options.run.is_some();
             }
@@ -143,7 +143,7 @@ impl Transcript {
                     }
                 }
             }
-            Payload::ContextAdded(ContextAdded { fragment, wakes: true }) => {
+            Payload::ContextAdded(ContextAdded { fragment, wakes: true, .. }) => {
                 out.push(folded("To the model: ", &fragment.text));
             }
             Payload::RequestStarted(started) => match started.aside.as_ref().map(|aside| &*aside.role) {
@@ -224,7 +224,7 @@ impl Transcript {
         match reply.stop {
             Stop::Length => out.push(note(Level::Warning, "The output limit cut this reply.")),
             Stop::Refusal => out.push(note(Level::Warning, "The provider refused to go on with this reply.")),
-            Stop::End | Stop::Pause => {}
+            _ => {}
         }
     }
 

@@ -10,7 +10,7 @@ use crate::state::entry::Level;
 use crate::view::agents::{figures, in_order};
 
 pub fn choose(app: &mut App, session: SessionId, _: &str) {
-    app.call(StatusParams { session }, |app, status| {
+    app.call(StatusParams::new(session), |app, status| {
         if status.agents.is_empty() {
             return app.note(
                 Level::Info,
@@ -41,15 +41,14 @@ fn offer(app: &mut App, AgentUpdated { session: id, name, state, task, detail, .
             "it gets this at its next step",
             move |app, text| {
                 let content = vec![InputContent::Text { text: text.to_string() }];
-                app.call(
-                    InputParams { session: session.clone(), kind: InputKind::Steer, content },
-                    |app, _| app.note(Level::Info, "Sent to the agent."),
-                );
+                app.call(InputParams::new(session.clone(), InputKind::Steer, content), |app, _| {
+                    app.note(Level::Info, "Sent to the agent.")
+                });
             },
         ));
     });
     let stop = choice("Stop it", "its work so far is kept", move |app| {
-        app.call(InterruptParams { session: stopped.clone() }, |_, ()| {})
+        app.call(InterruptParams::new(stopped.clone()), |_, ()| {})
     });
     let choices = [look].into_iter().chain([steer, stop].into_iter().filter(|_| state.is_active()));
     app.dialog =

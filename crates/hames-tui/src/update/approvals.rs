@@ -81,7 +81,7 @@ fn answer(app: &mut App, id: u64, answer: Verdict) {
         app.note(Level::Info, words);
     }
     settled(app, id);
-    let params = AnswerParams { session: approval.session.clone(), call: approval.asked.call, answer };
+    let params = AnswerParams::new(approval.session.clone(), approval.asked.call, answer);
     app.try_call(params, move |app, result| {
         if let Err(error) = result {
             app.note(Level::Error, error.message);

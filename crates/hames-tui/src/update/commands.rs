@@ -22,7 +22,7 @@ const COMMANDS: &[(&str, &str, &str, Run)] = &[
         when_idle(app, |app| resume::named(app, id))
     }),
     ("fork", "", "go on in a copy of this session", |app, session, _| {
-        when_idle(app, |app| app.call(ForkParams { session, at: None }, session::open));
+        when_idle(app, |app| app.call(ForkParams::new(session), session::open));
     }),
     ("rewind", "", "go back to before an earlier message", |app, id, _| {
         when_idle(app, |app| restore::rewind(app, id))
@@ -39,7 +39,9 @@ const COMMANDS: &[(&str, &str, &str, Run)] = &[
         sending::start(app, format!("/compact {focus}"), Vec::new(), options, None);
     }),
     ("context", "", "what fills the model's window", |app, session, _| {
-        app.call(StatusParams { session }, |app, status| app.entries.push(Entry::Context(Box::new(status))));
+        app.call(StatusParams::new(session), |app, status| {
+            app.entries.push(Entry::Context(Box::new(status)))
+        });
     }),
     ("cost", "", "tokens and money", |app, session, _| reports::cost(app, session)),
     ("status", "", "the session, its model and its limits", |app, session, _| reports::status(app, session)),
@@ -102,10 +104,8 @@ pub fn alias(app: &App, name: &str) -> Option<&'static str> {
 
 /// The interface's own, then those of the server's that have another name.
 pub fn all(app: &App) -> Vec<CommandListing> {
-    let own = COMMANDS.iter().map(|(name, hint, description, _)| CommandListing {
-        name: name.to_string(),
-        description: description.to_string(),
-        hint: hint.to_string(),
+    let own = COMMANDS.iter().map(|(name, hint, description, _)| {
+        CommandListing::new(name.to_string(), description.to_string()).hint(hint.to_string())
     });
     let served = app.session.iter().flat_map(|session| &session.commands);
     own.chain(served.filter(|command| COMMANDS.iter().all(|(name, ..)| *name != command.name)).cloned())
@@ -127,22 +127,20 @@ fn when_idle(app: &mut App, run: impl FnOnce(&mut App)) {
 }
 
 fn diff(app: &mut App, session: SessionId, _: &str) {
-    app.call(DiffParams { session, turn: None, setup: app.setup.clone() }, |app, diff| {
-        match diff.lines().count() {
-            0 => app.note(Level::Info, "No change of the agent's is on record."),
-            lines if lines < app.size.1 => app.entries.push(Entry::Diff(diff)),
-            _ => pager::open(app, "Changes", vec![Entry::Diff(diff)], 0),
-        }
+    app.call(DiffParams::new(session).setup(app.setup.clone()), |app, diff| match diff.lines().count() {
+        0 => app.note(Level::Info, "No change of the agent's is on record."),
+        lines if lines < app.size.1 => app.entries.push(Entry::Diff(diff)),
+        _ => pager::open(app, "Changes", vec![Entry::Diff(diff)], 0),
     });
 }
 
 fn jobs(app: &mut App, session: SessionId, _: &str) {
-    app.call(StatusParams { session: session.clone() }, move |app, status| {
+    app.call(StatusParams::new(session.clone()), move |app, status| {
         if status.jobs.is_empty() {
             return app.note(Level::Info, "No job is running.");
         }
         let choices = status.jobs.into_iter().map(|job| {
-            let params = StopJobParams { session: session.clone(), job: job.id };
+            let params = StopJobParams::new(session.clone(), job.id);
             choice(&job.command, format!("job {}", job.id), move |app| {
                 app.call(params.clone(), move |app, ()| {
                     app.note(Level::Info, format!("Stopped job {}.", job.id));

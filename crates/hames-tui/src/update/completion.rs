@@ -15,7 +15,7 @@ pub fn update(app: &mut App) {
         |range, items: Vec<_>| (!items.is_empty()).then_some(Completion { range, items, selected: 0 });
     if let Some(session) = app.id().filter(|_| app.draft.text() == "/") {
         // An MCP server's prompts come after the session has opened.
-        app.try_call(CommandsParams { session }, |app, commands| {
+        app.try_call(CommandsParams::new(session), |app, commands| {
             app.session.iter_mut().zip(commands).for_each(|(session, commands)| session.commands = commands);
         });
     }
@@ -32,7 +32,7 @@ pub fn update(app: &mut App) {
         (Some(("$", start)), Some(session)) if !app.draft.text().starts_with('!') => {
             let start = start.to_owned();
             app.completion = app.completion.take().filter(|old| old.range.start == range.start);
-            app.try_call(LoadedParams { session }, move |app, all| {
+            app.try_call(LoadedParams::new(session), move |app, all| {
                 if app.draft.argument() == range && app.draft.text()[range.clone()] == word {
                     // A whole name needs no list, which would take the key that sends.
                     let fits = |one: &Loaded| {
@@ -51,19 +51,16 @@ pub fn update(app: &mut App) {
             // The last matches stay until the next have come, so that the list does not flicker.
             app.completion = app.completion.take().filter(|old| old.range.start == range.start);
             app.completion.iter_mut().for_each(|old| old.range = range.clone());
-            app.try_call(
-                FileSearchParams { session, query: query.into(), limit: Some(40) },
-                move |app, paths| {
-                    if app.draft.argument() == range && app.draft.text()[range.clone()] == word {
-                        let mention = |path: String| {
-                            if path.contains(' ') { format!("@\"{path}\"") } else { format!("@{path}") }
-                        };
-                        let items =
-                            paths.unwrap_or_default().into_iter().map(|path| (mention(path), String::new()));
-                        app.completion = offer(range, items.collect());
-                    }
-                },
-            );
+            app.try_call(FileSearchParams::new(session, query.into()).limit(Some(40)), move |app, paths| {
+                if app.draft.argument() == range && app.draft.text()[range.clone()] == word {
+                    let mention = |path: String| {
+                        if path.contains(' ') { format!("@\"{path}\"") } else { format!("@{path}") }
+                    };
+                    let items =
+                        paths.unwrap_or_default().into_iter().map(|path| (mention(path), String::new()));
+                    app.completion = offer(range, items.collect());
+                }
+            });
         }
         _ => app.completion = None,
     }

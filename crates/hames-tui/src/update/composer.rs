@@ -69,7 +69,7 @@ fn act(app: &mut App, action: Action) {
 
 fn interrupt(app: &mut App) {
     if let Some(session) = app.id().filter(|_| app.is_working() || app.prompt.is_some()) {
-        app.call(InterruptParams { session }, |_, ()| {});
+        app.call(InterruptParams::new(session), |_, ()| {});
     }
 }
 

@@ -10,7 +10,7 @@ use crate::state::{App, Effect};
 /// Of the kinds whose name `kind` begins with, so that `skills` finds `skill`.
 pub fn list(app: &mut App, session: SessionId, kind: &str) {
     let kind = kind.to_owned();
-    app.call(LoadedParams { session }, move |app, mut all| {
+    app.call(LoadedParams::new(session), move |app, mut all| {
         all.retain(|one| kind.starts_with(&one.kind) || one.kind.starts_with(&kind));
         if all.is_empty() {
             let text = match &*kind {
@@ -57,7 +57,7 @@ pub fn reload(app: &mut App, session: SessionId, _: &str) {
 }
 
 fn change(app: &mut App, session: SessionId, change: PartsChange) {
-    app.call(ChangePartsParams { session, change }, |app, lines| {
+    app.call(ChangePartsParams::new(session, change), |app, lines| {
         app.note(
             Level::Info,
             if lines.is_empty() {
@@ -89,7 +89,7 @@ fn run(app: &mut App, words: Vec<String>) {
 }
 
 pub fn memory(app: &mut App, session: SessionId) {
-    app.call(LoadedParams { session }, |app, mut all| {
+    app.call(LoadedParams::new(session), |app, mut all| {
         all.retain(|one| one.kind == "memory");
         let (skipped, notes): (Vec<_>, Vec<_>) = all.into_iter().partition(|one| one.skipped);
         app.entries.extend((!skipped.is_empty()).then_some(Entry::Loaded(skipped)));

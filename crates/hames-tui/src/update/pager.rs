@@ -29,37 +29,32 @@ pub fn transcript(app: &mut App) {
 fn read_all(app: &mut App, session: SessionId) {
     let (mut entries, mut laid, mut printer) = (Vec::new(), Vec::new(), Printer::default());
     let mut columns = Some(app.size.0);
-    session::read_in_parts(
-        app,
-        EventsParams { session, after: 0 },
-        Box::default(),
-        move |app, more, is_last| {
-            let Some(mut pager) = app.pager.take_if(|pager| pager.is_partial) else { return false };
-            columns.take_if(|columns| *columns != app.size.0);
-            laid.extend(more_rows(&mut printer, &more, app));
-            entries.extend(more);
-            if is_last {
-                let (below, is_at_the_start) = (
-                    pager.rows.len().saturating_sub(pager.top),
-                    pager.top == 0 && pager.rows.len() > height(app.size),
-                );
-                pager.rows =
-                    if columns.is_some() { laid.drain(..).skip(1).collect() } else { rows(&entries, app) };
-                (pager.entries, pager.is_partial) = (std::mem::take(&mut entries), false);
-                let top = if is_at_the_start {
-                    0
-                } else {
-                    pager.rows.len().saturating_sub(below.max(height(app.size)))
-                };
-                pager.top = top;
-                if !pager.is_searching {
-                    find(&mut pager, top, true);
-                }
+    session::read_in_parts(app, EventsParams::new(session), Box::default(), move |app, more, is_last| {
+        let Some(mut pager) = app.pager.take_if(|pager| pager.is_partial) else { return false };
+        columns.take_if(|columns| *columns != app.size.0);
+        laid.extend(more_rows(&mut printer, &more, app));
+        entries.extend(more);
+        if is_last {
+            let (below, is_at_the_start) = (
+                pager.rows.len().saturating_sub(pager.top),
+                pager.top == 0 && pager.rows.len() > height(app.size),
+            );
+            pager.rows =
+                if columns.is_some() { laid.drain(..).skip(1).collect() } else { rows(&entries, app) };
+            (pager.entries, pager.is_partial) = (std::mem::take(&mut entries), false);
+            let top = if is_at_the_start {
+                0
+            } else {
+                pager.rows.len().saturating_sub(below.max(height(app.size)))
+            };
+            pager.top = top;
+            if !pager.is_searching {
+                find(&mut pager, top, true);
             }
-            app.pager = Some(pager);
-            true
-        },
-    );
+        }
+        app.pager = Some(pager);
+        true
+    });
 }
 
 pub fn open(app: &mut App, title: &'static str, entries: Vec<Entry>, top: usize) {

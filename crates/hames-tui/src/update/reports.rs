@@ -30,7 +30,7 @@ pub fn help(app: &mut App) {
 }
 
 pub fn status(app: &mut App, session: SessionId) {
-    app.call(StatusParams { session: session.clone() }, move |app, status| {
+    app.call(StatusParams::new(session.clone()), move |app, status| {
         let rows = [
             ("id", session.to_string()),
             ("folder", status.folder.display().to_string()),

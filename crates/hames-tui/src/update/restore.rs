@@ -48,18 +48,11 @@ fn listed(lists: &[(&str, &[String])]) -> Vec<(String, String)> {
 /// `message` comes back to the draft afterwards.
 pub fn confirm(app: &mut App, way: Way, message: Option<String>) {
     let Some(session) = app.id() else { return };
-    let params = RestoreParams {
-        session,
-        way,
-        keep_doubtful: false,
-        force: false,
-        preview: true,
-        setup: app.setup.clone(),
-    };
+    let params = RestoreParams::new(session, way).preview(true).setup(app.setup.clone());
     app.call(params.clone(), move |app, plan| {
         let go = |keep_doubtful| {
             let (params, message) =
-                (RestoreParams { keep_doubtful, preview: false, ..params.clone() }, message.clone());
+                (params.clone().keep_doubtful(keep_doubtful).preview(false), message.clone());
             move |app: &mut App| {
                 let message = message.clone();
                 app.call(params.clone(), move |app, done| restored(app, way, &done, message));

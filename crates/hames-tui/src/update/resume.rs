@@ -117,7 +117,7 @@ fn search(app: &mut App, sessions: Rc<Vec<SessionSummary>>) {
     else {
         return;
     };
-    app.try_call(SearchParams { query: query.clone(), limit: Some(LISTED) }, move |app, hits| {
+    app.try_call(SearchParams::new(query.clone()).limit(Some(LISTED)), move |app, hits| {
         let (before, hits) = (current(app), hits.unwrap_or_default());
         let Some(dialog) = app.dialog.as_mut().filter(|dialog| dialog.text() == query) else { return };
         for choice in dialog

@@ -99,7 +99,7 @@ pub fn start(
 ) {
     let Some(session) = &mut app.session else { return app.unsent.push(typed) };
     session.is_unused = false;
-    let params = StartParams { content, options, if_busy, ..StartParams::new(session.id.clone(), "") };
+    let params = StartParams::new(session.id.clone(), "").content(content).options(options).if_busy(if_busy);
     app.try_call(params, move |app, started| {
         if let Err(error) = started {
             give_back(app, &typed, error.message);
@@ -121,7 +121,7 @@ pub fn prepend(app: &mut App, text: &str) {
 pub fn unqueue(app: &mut App) -> bool {
     let last = app.transcript.inbox.iter().rev().find_map(|input| Some((input.id, words(input)?)));
     let Some((session, (input, text))) = app.id().zip(last) else { return false };
-    app.call(WithdrawParams { session, input }, move |app, ()| prepend(app, &text));
+    app.call(WithdrawParams::new(session, input), move |app, ()| prepend(app, &text));
     true
 }
 

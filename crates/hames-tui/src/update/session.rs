@@ -37,7 +37,7 @@ pub fn connected(app: &mut App) {
             });
         }
         (Some(session), _) => {
-            let params = ResumeParams { session, setup: setup(app), relocate: false };
+            let params = ResumeParams::new(session, setup(app));
             app.try_call(params, |app, opened| read_status(app, opened, false));
         }
         (_, Some(Start::Find(params))) => app.try_call(params, |app, found| match found {
@@ -60,14 +60,14 @@ pub fn lost(app: &mut App) {
 }
 
 pub fn create(app: &mut App) {
-    app.try_call(CreateParams { setup: setup(app) }, |app, opened| match opened {
+    app.try_call(CreateParams::new(setup(app)), |app, opened| match opened {
         Err(error) if app.session.is_none() && error.is(ErrorCode::Invalid) => first_run::offer(app, error),
         opened => read_status(app, opened, true),
     });
 }
 
 pub fn open(app: &mut App, session: SessionId) {
-    let params = ResumeParams { session, setup: app.setup.clone(), relocate: false };
+    let params = ResumeParams::new(session, app.setup.clone());
     app.try_call(params, |app, opened| {
         if opened.is_ok() {
             app.chosen.clear();
@@ -90,7 +90,7 @@ pub fn failed(app: &mut App, error: RpcError) {
 fn read_status(app: &mut App, opened: Result<OpenResponse, RpcError>, is_new: bool) {
     match opened {
         Ok(opened) => {
-            app.try_call(StatusParams { session: opened.session.clone() }, move |app, status| match status {
+            app.try_call(StatusParams::new(opened.session.clone()), move |app, status| match status {
                 Ok(status) if may_ask_for_trust(app, &opened, &status) => {
                     let (id, folder) = (opened.session.clone(), opened.folder.clone());
                     let same = id.clone();
@@ -142,7 +142,7 @@ fn follow(app: &mut App, opened: OpenResponse, status: Status, is_new: bool) {
     app.session =
         Some(Session { id: id.clone(), status, seq, replayed, commands, is_unused, refreshing: None });
     (app.start, app.is_ready) = (None, false);
-    app.try_call(SubscribeParams { session: id, after: seq, approvals: true }, |app, result| {
+    app.try_call(SubscribeParams::new(id).after(seq).approvals(true), |app, result| {
         result.unwrap_or_else(|error| failed(app, error));
     });
     if is_current {
@@ -173,7 +173,7 @@ fn caught_up(app: &mut App) {
         );
     }
     approvals::show_next(app);
-    app.try_call(CommandsParams { session: id }, |app, commands| {
+    app.try_call(CommandsParams::new(id), |app, commands| {
         app.is_ready = commands.as_ref().err().is_none_or(|error| !error.is(ErrorCode::Lost));
         app.session.iter_mut().for_each(|session| session.commands = commands.clone().unwrap_or_default());
         std::mem::take(&mut app.unsent)
@@ -239,7 +239,7 @@ pub fn refresh(app: &mut App) {
         return;
     }
     let id = session.id.clone();
-    app.try_call(StatusParams { session: id.clone() }, move |app, status| {
+    app.try_call(StatusParams::new(id.clone()), move |app, status| {
         let Some(session) =
             app.session.as_mut().filter(|session| session.id == id && session.replayed.is_none())
         else {
@@ -264,7 +264,7 @@ pub fn refresh(app: &mut App) {
 
 /// Ends a session's work. The server does not keep one that was never used.
 fn release(app: &mut App, session: &Session, then: impl FnOnce(&mut App) + 'static) {
-    app.try_call(CloseParams { session: session.id.clone() }, |app, closed| {
+    app.try_call(CloseParams::new(session.id.clone()), |app, closed| {
         for job in closed.unwrap_or_default().stopped_jobs {
             app.note(Level::Info, format!("Stopped job {}: {}", job.id, job.command));
         }
@@ -277,7 +277,7 @@ pub fn ask_to_quit(app: &mut App) {
     let has_jobs = app.status().is_some_and(|status| !status.jobs.is_empty());
     match app.id().filter(|_| has_jobs && !app.is_working()) {
         // The last status may count a command that has ended since.
-        Some(session) => app.try_call(StatusParams { session }, |app, status| {
+        Some(session) => app.try_call(StatusParams::new(session), |app, status| {
             confirm_quit(app, status.map_or(0, |status| status.jobs.len()));
         }),
         None => confirm_quit(app, 0),
@@ -315,7 +315,7 @@ pub fn detach(app: &mut App) {
     else {
         return quit(app);
     };
-    app.call(DetachParams { session: session.clone() }, move |app, ()| {
+    app.call(DetachParams::new(session.clone()), move |app, ()| {
         app.entries.push(Entry::BrokenOff);
         app.note(Level::Info, format!("Detached. Return with: hames attach {session}"));
         app.leaving = Some(Leaving { by: 0, outcome: Ok(()) });
@@ -330,11 +330,16 @@ pub fn read(
     then: impl FnOnce(&mut App, Vec<Entry>) + 'static,
 ) {
     let (mut all, mut then) = (Vec::new(), Some(then));
-    read_in_parts(app, EventsParams { session, after }, Box::default(), move |app, entries, is_last| {
-        all.extend(entries);
-        then.take_if(|_| is_last).into_iter().for_each(|then| then(app, std::mem::take(&mut all)));
-        true
-    });
+    read_in_parts(
+        app,
+        EventsParams::new(session).after(after),
+        Box::default(),
+        move |app, entries, is_last| {
+            all.extend(entries);
+            then.take_if(|_| is_last).into_iter().for_each(|then| then(app, std::mem::take(&mut all)));
+            true
+        },
+    );
 }
 
 /// Gives `each` some entries at a time and whether they are the last, for as long as it wants more.
@@ -354,7 +359,7 @@ pub fn read_in_parts(
             return;
         };
         if each(app, entries, false) {
-            read_in_parts(app, EventsParams { session, after: last.seq }, transcript, each);
+            read_in_parts(app, EventsParams::new(session).after(last.seq), transcript, each);
         }
     });
 }

@@ -84,7 +84,7 @@ pub fn ask(app: &mut App, id: SessionId) {
 
 /// Trust takes effect when a session is opened.
 fn close(app: &mut App, session: SessionId, then: Act) {
-    app.try_call(UnsubscribeParams { session: session.clone() }, move |app, _| {
-        app.try_call(CloseParams { session }, move |app, _| then(app));
+    app.try_call(UnsubscribeParams::new(session.clone()), move |app, _| {
+        app.try_call(CloseParams::new(session), move |app, _| then(app));
     });
 }

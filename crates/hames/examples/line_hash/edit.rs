@@ -70,8 +70,7 @@ impl TypedTool for LineHashEdit {
             (Vec::from_iter(old.split_inclusive('\n')), if old.contains("\r\n") { "\r\n" } else { "\n" });
         let middle: String = args.text.lines().flat_map(|line| [line, ending]).collect();
         let new = lines[..first].concat() + &middle + &lines[last + 1..].concat();
-        let change =
-            Change { path, expected: Some(Hash::of(&old)), content: Some(new.clone().into()), like: None };
+        let change = Change::new(path, Some(Hash::of(&old)), Some(new.clone().into()));
         call.env().write(vec![change]).await?;
         Ok(vec![Content::text(anchored(&new))])
     }

@@ -3,8 +3,8 @@
 use std::io::{self, BufRead, Read, Write};
 use std::path::Path;
 
-use hames::protocol::foreign::Translator;
-use hames::protocol::{Client, wire};
+use hames_protocol::foreign::Translator;
+use hames_protocol::{Client, wire};
 use tokio::sync::mpsc;
 
 use super::args::AcpArgs;

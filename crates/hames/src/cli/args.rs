@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
-use hames::protocol::ledger::Grouping;
+use hames_protocol::ledger::Grouping;
 
 use super::audit::{AuditArgs, IdentityArgs};
 use super::daemon::DaemonArgs;

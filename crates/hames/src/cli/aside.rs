@@ -3,8 +3,8 @@
 
 use std::fs;
 
-use hames::protocol::methods::*;
-use hames::protocol::{SessionId, TurnEnded};
+use hames_protocol::methods::*;
+use hames_protocol::{SessionId, TurnEnded};
 use serde_json::Value;
 
 use super::{Failure, host};
@@ -39,9 +39,9 @@ pub async fn turn(
         });
     }
     let client = host::client(&setup)?;
-    let session = client.call(CreateParams { setup }).await?.session;
+    let session = client.call(CreateParams::new(setup)).await?.session;
     client.call(StartParams::new(session.clone(), text)).await?;
-    let ended = client.call(WaitParams { session: session.clone(), turn: None }).await?;
-    client.call(CloseParams { session: session.clone() }).await?;
+    let ended = client.call(WaitParams::new(session.clone())).await?;
+    client.call(CloseParams::new(session.clone())).await?;
     Ok((session, ended))
 }

@@ -5,8 +5,8 @@ use std::fs;
 use std::path::Path;
 
 use hames::parts::Store;
-use hames::protocol::*;
 use hames_kernel::State;
+use hames_protocol::*;
 use serde_json::{Value, json};
 
 use super::Failure;
@@ -143,7 +143,7 @@ impl<'a> Writer<'a> {
             }
             Payload::RequestStarted(started) => drop(self.requests.insert(started.request, started.clone())),
             Payload::RequestFinished(finished) => self.replied(finished),
-            Payload::CallMade(CallMade { call, caller, within, agent: None }) => {
+            Payload::CallMade(CallMade { call, caller, within, agent: None, .. }) => {
                 let mut step = self.reply(&Reply { calls: vec![call.clone()], ..Reply::default() });
                 step["llm_call_count"] = 0.into();
                 step["extra"] = json!({"caller": caller, "within": within.map(call_id)});
@@ -212,7 +212,7 @@ impl<'a> Writer<'a> {
         self.steps.push(step);
     }
 
-    fn replied(&mut self, RequestFinished { request, reply, usage, cost }: &RequestFinished) {
+    fn replied(&mut self, RequestFinished { request, reply, usage, cost, .. }: &RequestFinished) {
         let RequestStarted { settings, aside, model, .. } = self.requests.remove(request).unwrap_or_default();
         let mut step = self.reply(reply);
         step["model_name"] = json!(model.as_ref().or(self.state.model.as_ref()).map(ModelProfile::name));
@@ -229,7 +229,7 @@ impl<'a> Writer<'a> {
                 "estimated": usage.estimated,
             },
         });
-        let Some(Aside { role, scope, content }) = aside else {
+        let Some(Aside { role, scope, content, .. }) = aside else {
             return self.push_with_calls(step, &reply.calls);
         };
         // It is no part of the conversation, so it gets a trajectory of its own.

@@ -1,7 +1,7 @@
 //! `hames attach` without a terminal: follows a detached session's turn as `hames exec` would.
 
-use hames::protocol::methods::*;
-use hames::protocol::{Event, Kind, Notification, TurnEnded};
+use hames_protocol::methods::*;
+use hames_protocol::{Event, Kind, Notification, TurnEnded};
 
 use super::args::AttachArgs;
 use super::report::Report;
@@ -22,10 +22,10 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
     // The session is not resumed, so it keeps the setup of the client that detached it.
     let (mut last, mut seq) = (Vec::<Event>::new(), 0);
     loop {
-        let page = client.call(EventsParams { session: session.clone(), after: seq }).await?;
+        let page = client.call(EventsParams::new(session.clone()).after(seq)).await?;
         let Some(end) = page.iter().map(|event| event.seq).max() else { break };
         for event in page {
-            if event.kind == hames::protocol::TurnStarted::KIND {
+            if event.kind == hames_protocol::TurnStarted::KIND {
                 last.clear();
             }
             last.push(event);
@@ -33,7 +33,7 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
         seq = end;
     }
     if !last.iter().any(|event| event.kind == TurnEnded::KIND) {
-        client.call(SubscribeParams { session: session.clone(), after: seq, approvals: false }).await?;
+        client.call(SubscribeParams::new(session.clone()).after(seq)).await?;
     }
     let mut logged =
         last.into_iter().map(|event| Notification::Event { session: session.clone(), event: event.into() });
@@ -46,7 +46,7 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
             Some(Notification::Event { event, .. }) => {
                 report.event(&event);
                 if event.kind == TurnEnded::KIND
-                    && let Ok(Some(hames::protocol::Payload::TurnEnded(ended))) = event.payload()
+                    && let Ok(Some(hames_protocol::Payload::TurnEnded(ended))) = event.payload()
                 {
                     let failure = exec::failure(&ended);
                     report.ended(ended, Vec::new());

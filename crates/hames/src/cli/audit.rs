@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand};
-use hames::protocol::methods::{AuditedCall, EventsParams, Setup};
-use hames::protocol::*;
+use hames_protocol::methods::{AuditedCall, EventsParams, Setup};
+use hames_protocol::*;
 use hames_store::audit::{self, Audit};
 use hames_store::trail::Trail;
 use hames_store::{bundle, identity};
@@ -104,7 +104,7 @@ async fn each_event(
     if let Some(far) = super::far::FarServer::named(setup)? {
         let (session, mut after) = (host::session(&*far, setup, subject).await?, 0);
         loop {
-            let page = far.call(EventsParams { session: session.clone(), after }).await?;
+            let page = far.call(EventsParams::new(session.clone()).after(after)).await?;
             let Some(last) = page.last() else { return Ok(()) };
             after = last.seq;
             page.iter().try_for_each(&mut each).map_err(Failure::failed)?;

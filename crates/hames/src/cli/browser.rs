@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use hames::protocol::methods::Setup;
+use hames_protocol::methods::Setup;
 
 #[allow(clippy::disallowed_methods, reason = "the user's browser is meant to outlive hames")]
 pub fn open(page: &str, setup: &Setup) {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use hames::protocol::methods::*;
-use hames::protocol::{Client, Outcome};
 use hames_codex::{Choices, Exec, Server, Task};
+use hames_protocol::methods::*;
+use hames_protocol::{Client, Outcome};
 use serde_json::{Value, json};
 
 use super::args::{AgentArgs, ConfigArgs};
@@ -19,7 +19,7 @@ use super::{Failure, acp, host, output};
 /// hames, behind the interfaces that Codex's SDKs use
 #[derive(Parser)]
 #[command(name = "hames-codex", version = hames_codex::VERSION, max_term_width = 110)]
-struct Cli {
+pub struct Cli {
     #[command(flatten)]
     overrides: Overrides,
     #[command(subcommand)]
@@ -201,7 +201,7 @@ async fn exec(args: ExecArgs, mut setup: Setup, mut choices: Choices) -> Result<
     let (mut exec, first) =
         Exec::start(&*client, setup, choices, Task { resume, content, output_schema }).await?;
     let followed = follow(&*client, &mut exec, first, args.json, &mut signals).await;
-    client.call(CloseParams { session: exec.session() }).await?;
+    client.call(CloseParams::new(exec.session())).await?;
     followed?;
     let answer = match exec.ended {
         Some(ended) if ended.outcome == Outcome::Done => ended.answer,
@@ -259,7 +259,7 @@ async fn follow(
             notification = client.notification() => events = exec.follow(notification.ok_or_else(|| Failure::failed("the session was closed"))?),
             failure = signals.next() => match signal.replace(Failure { message: "stopped by a signal; `exec resume` goes on from here".into(), ..failure }) {
                 Some(first) => return Err(first),
-                None => client.call(InterruptParams { session: exec.session() }).await?,
+                None => client.call(InterruptParams::new(exec.session())).await?,
             },
         }
     }

@@ -1,7 +1,7 @@
 //! `hames cost`.
 
-use hames::protocol::ledger::{CostParams, CostReport, CostRow, Grouping};
-use hames::protocol::methods::FindParams;
+use hames_protocol::ledger::{CostParams, CostReport, CostRow, Grouping};
+use hames_protocol::methods::FindParams;
 use serde_json::Value;
 
 use super::args::{AgentArgs, CostArgs};

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{Args, Subcommand};
-use hames::protocol::methods::*;
-use hames::protocol::{Client, Hash, SessionId};
+use hames_protocol::methods::*;
+use hames_protocol::{Client, Hash, SessionId};
 use hames_server::transport::{self, Remote};
 use tokio::net::UnixStream;
 
@@ -167,7 +167,7 @@ pub async fn connect(setup: &Setup) -> Result<Arc<dyn Client>, Failure> {
 
 /// Gives the daemon the time to unload a session at rest, so that a script's next command can open it.
 pub async fn let_go(client: &dyn Client, session: &SessionId) {
-    let (since, unsubscribe) = (Instant::now(), UnsubscribeParams { session: session.clone() });
+    let (since, unsubscribe) = (Instant::now(), UnsubscribeParams::new(session.clone()));
     let _unless_it_has_gone = client.call(unsubscribe).await;
     while since.elapsed() < UNLOAD_AFTER * 5
         && client.call(ServerStatusParams {}).await.is_ok_and(|status| status.sessions.contains(session))

@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use hames::protocol::{ModelProfile, Outcome};
 use hames_models::Catalogue;
+use hames_protocol::{ModelProfile, Outcome};
 
 use super::args::DoctorArgs;
 use super::output::print;

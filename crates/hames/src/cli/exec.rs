@@ -7,11 +7,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hames::protocol::methods::*;
-use hames::protocol::{
-    Client, InputKind, Notification, OnlyCall, Outcome, SessionId, TurnEnded, TurnOptions,
-};
 use hames_agent::AnswerSchema;
+use hames_protocol::methods::*;
+use hames_protocol::{Client, InputKind, Notification, OnlyCall, Outcome, SessionId, TurnEnded, TurnOptions};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::args::ExecArgs;
@@ -59,9 +57,9 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
     let open = async {
         match wanted {
             Some(wanted) => {
-                client.call(ResumeParams { session: client.call(wanted).await?, setup, relocate }).await
+                client.call(ResumeParams::new(client.call(wanted).await?, setup).relocate(relocate)).await
             }
-            None => client.call(CreateParams { setup }).await,
+            None => client.call(CreateParams::new(setup)).await,
         }
     };
     let opened = tokio::select! {
@@ -70,7 +68,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
         failure = signals.next(), if is_far => return Err(failure),
     };
     let session = &opened.session;
-    client.call(SubscribeParams { session: session.clone(), after: opened.seq, approvals: false }).await?;
+    client.call(SubscribeParams::new(session.clone()).after(opened.seq)).await?;
 
     let mut piped = Piped::open(args.prompt.as_deref() == Some("-"));
     piped.ended |= options.call.is_some();
@@ -88,7 +86,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
                 (options.verify.or(unfinished.verify), options.output_schema.or(unfinished.output_schema));
         }
         for port in args.forward {
-            let local = client.call(ForwardParams { session: session.clone(), port }).await?;
+            let local = client.call(ForwardParams::new(session.clone(), port)).await?;
             report.notice(&format!("port {port} of the sandbox is at http://127.0.0.1:{local}"));
         }
         let mut content: Vec<_> =
@@ -99,7 +97,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
             // A server that is still starting has not listed its prompts.
             if name.starts_with("mcp__")
                 || client
-                    .call(CommandsParams { session: session.clone() })
+                    .call(CommandsParams::new(session.clone()))
                     .await?
                     .iter()
                     .any(|command| command.name == name)
@@ -107,7 +105,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
                 content[0] = InputContent::Command { name: name.into(), arguments: arguments.into() };
             }
         }
-        Ok(client.call(StartParams { content, options, ..StartParams::new(session.clone(), "") }).await?)
+        Ok(client.call(StartParams::new(session.clone(), "").content(content).options(options)).await?)
     };
     let started = tokio::select! {
         started = started => started,
@@ -117,7 +115,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
         if !resumes {
             client.call(DeleteParams { session: Some(session.clone()), ..Default::default() }).await?;
         } else if !args.detach {
-            client.call(CloseParams { session: session.clone() }).await?;
+            client.call(CloseParams::new(session.clone())).await?;
         }
         return Err(failure);
     }
@@ -128,7 +126,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
         return Ok(());
     }
     let (ended, signal) = follow(client, session, &mut piped, &mut signals, report).await?;
-    let stopped_jobs = client.call(CloseParams { session: session.clone() }).await?.stopped_jobs;
+    let stopped_jobs = client.call(CloseParams::new(session.clone())).await?.stopped_jobs;
     while let Some(notification) = client.notification().await
         && show(notification, report)
     {}
@@ -156,8 +154,7 @@ async fn follow(
     signals: &mut Signals,
     report: &mut Report,
 ) -> Result<(TurnEnded, Option<Failure>), Failure> {
-    let (mut ended, mut signal) =
-        (pin!(client.call(WaitParams { session: session.clone(), turn: None })), None);
+    let (mut ended, mut signal) = (pin!(client.call(WaitParams::new(session.clone()))), None);
     loop {
         tokio::select! {
             ended = &mut ended => return Ok((ended?, signal)),
@@ -166,7 +163,7 @@ async fn follow(
                 let steered = async {
                     let content = Vec::from_iter(Some(text?).filter(|text| !text.trim().is_empty()).map(|text| InputContent::Text { text }));
                     if !content.is_empty() {
-                        client.call(InputParams { session: session.clone(), kind: InputKind::Steer, content }).await?;
+                        client.call(InputParams::new(session.clone(), InputKind::Steer, content)).await?;
                     }
                     Ok::<_, Failure>(())
                 };
@@ -180,7 +177,7 @@ async fn follow(
                     return Err(failure);
                 }
                 signal = Some(failure);
-                client.call(InterruptParams { session: session.clone() }).await?;
+                client.call(InterruptParams::new(session.clone())).await?;
             }
         }
     }
@@ -192,7 +189,7 @@ fn show(notification: Notification, report: &mut Report) -> bool {
         Notification::Event { event, .. } => report.event(&event),
         Notification::Delta { delta, .. } => report.delta(&delta),
         Notification::Closed { .. } => return false,
-        Notification::Request { .. } | Notification::Cancelled { .. } => {}
+        _ => {}
     }
     true
 }

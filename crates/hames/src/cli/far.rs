@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hames::protocol::methods::Setup;
-use hames::protocol::wire::{self, Message};
-use hames::protocol::{Client, ErrorCode, Notification, RpcError};
+use hames_protocol::methods::Setup;
+use hames_protocol::wire::{self, Message};
+use hames_protocol::{Client, ErrorCode, Notification, RpcError};
 use reqwest::{RequestBuilder, Response};
 use serde_json::Value;
 use serde_json::value::RawValue;

@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use hames::protocol::methods::{FindParams, Setting, Setup};
-use hames::protocol::{Client, ErrorCode, SessionId};
 use hames::{Host, Runtime};
+use hames_protocol::methods::{FindParams, Setting, Setup};
+use hames_protocol::{Client, ErrorCode, SessionId};
 use serde_json::{Value, json};
 
 use super::Failure;

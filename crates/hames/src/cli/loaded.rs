@@ -1,7 +1,7 @@
 //! `hames loaded`.
 
 use clap::Args;
-use hames::protocol::methods::*;
+use hames_protocol::methods::*;
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print_json, print_table, progress};
@@ -31,9 +31,9 @@ pub async fn run(args: LoadedArgs) -> Result<(), Failure> {
         // No request is sent, so any model will do.
         setup.config.insert("model".into(), "llamacpp/none".into());
     }
-    let session = client.call(CreateParams { setup }).await?.session;
-    let all = client.call(LoadedParams { session: session.clone() }).await?;
-    client.call(CloseParams { session }).await?;
+    let session = client.call(CreateParams::new(setup)).await?.session;
+    let all = client.call(LoadedParams::new(session.clone())).await?;
+    client.call(CloseParams::new(session)).await?;
     if args.json {
         return print_json(&all);
     }

@@ -2,8 +2,8 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Read};
 
-use hames::protocol::methods::{LoginParams, ProvidersParams};
 use hames_models::KeyFiles;
+use hames_protocol::methods::{LoginParams, ProvidersParams};
 
 use super::args::{AgentArgs, LoginArgs};
 use super::output::progress;

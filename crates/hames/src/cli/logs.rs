@@ -1,7 +1,7 @@
 //! Reads the whole logs of a session and of the agents below it.
 
-use hames::protocol::methods::EventsParams;
-use hames::protocol::*;
+use hames_protocol::methods::EventsParams;
+use hames_protocol::*;
 
 use super::Failure;
 
@@ -40,7 +40,7 @@ impl Log {
         let mut log = Self { session: session.clone(), events: Vec::new(), unread: 0, agents: Vec::new() };
         let mut after = 0;
         loop {
-            let events = client.call(EventsParams { session: session.clone(), after }).await?;
+            let events = client.call(EventsParams::new(session.clone()).after(after)).await?;
             if events.is_empty() {
                 return Ok(log);
             }

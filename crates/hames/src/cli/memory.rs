@@ -3,8 +3,8 @@
 use std::fs;
 
 use clap::{Args, Subcommand};
-use hames::protocol::methods::Setup;
 use hames_agent::memory::{Change, Library, decode};
+use hames_protocol::methods::Setup;
 use serde_json::json;
 
 use super::args::{AgentArgs, ConfigArgs};

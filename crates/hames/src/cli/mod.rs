@@ -45,8 +45,8 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::Parser;
-use hames::protocol::methods::Way;
-use hames::protocol::{ErrorCode, RpcError};
+use hames_protocol::methods::Way;
+use hames_protocol::{ErrorCode, RpcError};
 
 /// The contract's exit codes.
 mod exit {

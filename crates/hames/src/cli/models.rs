@@ -1,7 +1,7 @@
 //! `hames models`.
 
-use hames::protocol::methods::{ModelListing, ModelsParams, ProviderListing, ProvidersParams};
 use hames_models::Catalogue;
+use hames_protocol::methods::{ModelListing, ModelsParams, ProviderListing, ProvidersParams};
 
 use super::args::{AgentArgs, ModelsArgs};
 use super::output::{print, print_json, print_table, progress};

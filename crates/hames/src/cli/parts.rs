@@ -1,8 +1,8 @@
 //! `hames parts`.
 
 use clap::Args;
-use hames::protocol::ErrorCode;
-use hames::protocol::methods::*;
+use hames_protocol::ErrorCode;
+use hames_protocol::methods::*;
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print, print_json, print_table};
@@ -33,15 +33,14 @@ pub async fn run(args: PartsArgs) -> Result<(), Failure> {
     let client = host::client(&setup)?;
     if let Some(id) = args.rollback {
         let session = host::session(&*client, &setup, id).await?;
-        client.call(ResumeParams { session: session.clone(), setup, relocate: false }).await.map_err(
-            |error| match error.is(ErrorCode::Busy) {
+        client.call(ResumeParams::new(session.clone(), setup)).await.map_err(|error| {
+            match error.is(ErrorCode::Busy) {
                 true => Failure::failed("the session is open elsewhere; type /parts rollback there"),
                 false => error.into(),
-            },
-        )?;
-        let lines =
-            client.call(ChangePartsParams { session: session.clone(), change: PartsChange::Rollback }).await;
-        client.call(CloseParams { session }).await?;
+            }
+        })?;
+        let lines = client.call(ChangePartsParams::new(session.clone(), PartsChange::Rollback)).await;
+        client.call(CloseParams::new(session)).await?;
         return lines?.iter().try_for_each(|line| print(line));
     }
     let rows = client.call(PartsParams { session: None, setup }).await?;

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 
 use clap::{Args, Subcommand};
 use hames::parts::Decision;
-use hames::protocol::Rule;
-use hames::protocol::methods::*;
+use hames_protocol::Rule;
+use hames_protocol::methods::*;
 
 use super::args::{AgentArgs, ConfigArgs, RightsArgs};
 use super::output::{print, progress};

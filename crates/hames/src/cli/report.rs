@@ -3,8 +3,8 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Instant, SystemTime};
 
-use hames::protocol::methods::OpenResponse;
-use hames::protocol::*;
+use hames_protocol::methods::OpenResponse;
+use hames_protocol::*;
 use serde::Serialize;
 
 use super::cost::money;
@@ -115,6 +115,7 @@ impl Report {
         let (doing, text) = match delta {
             Delta::Reasoning(text) => ("thinking", text),
             Delta::Text(text) | Delta::Arguments(text) => ("writing", text),
+            _ => return,
         };
         if self.live {
             let bytes = self.streamed.insert(self.streamed.unwrap_or(0) + text.len());
@@ -135,7 +136,8 @@ impl Report {
                 list.push(Mention { call: *call, what, result: Content::join(&result.content) });
             }
         }
-        if let Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: false })) = &payload {
+        if let Some(Payload::NetworkAccessed(NetworkAccessed { call, target, allowed: false, .. })) = &payload
+        {
             self.account.denials.push(Mention {
                 call: *call,
                 what: format!("network {target}"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use hames::Sandbox;
 use hames::parts::{Command, Env, Traffic};
-use hames::protocol::Rule;
+use hames_protocol::Rule;
 
 use super::args::{AgentArgs, ConfigArgs, RightsArgs};
 use super::exec::Signals;
@@ -52,12 +52,7 @@ pub async fn run(args: SandboxArgs) -> Result<(), Failure> {
         (words, _) => shlex::try_join(words.iter().map(String::as_str)).map_err(Failure::usage)?,
     };
     let mut signals = Signals::listen().map_err(Failure::failed)?;
-    let command = Command {
-        text,
-        folder: env.folder().map_or(setup.folder, Into::into),
-        terminal: false,
-        output_limit: MAX_OUTPUT_BYTES,
-    };
+    let command = Command::new(text, env.folder().map_or(setup.folder, Into::into), MAX_OUTPUT_BYTES);
     let result = tokio::select! {
         result = follow(&*env, command, &args.forward) => result,
         () = refuse_hosts(&*env) => Ok(()),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use hames::protocol::methods::Setup;
 use hames_models::KeyFiles;
+use hames_protocol::methods::Setup;
 use hames_server::transport::{self, Guard, HttpOptions};
 use hames_server::{Server, ServerOptions};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};

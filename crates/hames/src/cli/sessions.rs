@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use hames::parts::Store;
-use hames::protocol::methods::*;
-use hames::protocol::{Client, Event, Kind, SessionId, TurnEnded, TurnStarted};
+use hames_protocol::methods::*;
+use hames_protocol::{Client, Event, Kind, SessionId, TurnEnded, TurnStarted};
 use hames_store::bundle;
 use serde::Serialize;
 
@@ -63,14 +63,14 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
             )
         }
         SessionsCommand::Search { words, rows } => {
-            let hits = client.call(SearchParams { query: words.join(" "), limit: Some(rows.limit) }).await?;
+            let hits = client.call(SearchParams::new(words.join(" ")).limit(Some(rows.limit))).await?;
             table(&hits, rows.json, "nothing holds all of those words", |hit| {
                 format!("{} {:>5}  {}", hit.session, hit.seq, hit.excerpt)
             })
         }
         SessionsCommand::Show { id, json, follow } => show(client, find(id).await?, json, follow).await,
         SessionsCommand::Fork { id, at } => {
-            print(client.call(ForkParams { session: find(id).await?, at }).await?.as_str())
+            print(client.call(ForkParams::new(find(id).await?).at(at)).await?.as_str())
         }
         SessionsCommand::Compact { id, focus, .. } => {
             upkeep::compact(client, find(id).await?, setup.clone(), focus).await
@@ -79,10 +79,10 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
             upkeep::summary(client, find(id).await?, setup.clone(), replace.as_deref(), undo).await
         }
         SessionsCommand::Accept(Verdict { id, turn }) => {
-            Ok(client.call(JudgeParams { session: find(id).await?, turn, accepted: true }).await?)
+            Ok(client.call(JudgeParams::new(find(id).await?, true).turn(turn)).await?)
         }
         SessionsCommand::Reject(Verdict { id, turn }) => {
-            Ok(client.call(JudgeParams { session: find(id).await?, turn, accepted: false }).await?)
+            Ok(client.call(JudgeParams::new(find(id).await?, false).turn(turn)).await?)
         }
         SessionsCommand::Export { id, output, redact, format } if format == "atif" => {
             if redact {
@@ -111,7 +111,7 @@ pub async fn run(SessionsArgs { command, config }: SessionsArgs) -> Result<(), F
             export(&*store, &find(id).await?, redacts, output.as_deref()).await
         }
         SessionsCommand::Request { id, step } => {
-            print(&client.call(RequestParams { session: find(Some(id)).await?, request: step }).await?)
+            print(&client.call(RequestParams::new(find(Some(id)).await?, step)).await?)
         }
         SessionsCommand::Import { file } => {
             let imported = if file == Path::new("-") {
@@ -171,7 +171,7 @@ pub fn local_time(milliseconds: u64) -> String {
 async fn show(client: &dyn Client, session: SessionId, json: bool, follow: bool) -> Result<(), Failure> {
     let (mut transcript, mut after, mut in_turn) = (Transcript::whole(), 0, false);
     loop {
-        let events = client.call(EventsParams { session: session.clone(), after }).await?;
+        let events = client.call(EventsParams::new(session.clone()).after(after)).await?;
         if events.is_empty() {
             if !(follow && in_turn) {
                 return Ok(());

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use hames::protocol::OnlyCall;
 use hames_agent::team::{Graph, REFUSED};
+use hames_protocol::OnlyCall;
 
 use super::args::ExecArgs;
 use super::{Failure, exec};

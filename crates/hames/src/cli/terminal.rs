@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::{fs, time};
 
 use clap::Args;
-use hames::protocol::methods::{FindParams, Setup};
-use hames::protocol::{Client, ErrorCode, Hash, RpcError};
+use hames_protocol::methods::{FindParams, Setup};
+use hames_protocol::{Client, ErrorCode, Hash, RpcError};
 use hames_tui::{Options, Preferences, Start};
 use serde_json::Value;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use hames::protocol::*;
+use hames_protocol::*;
 use serde_json::Value;
 
 use super::upkeep::summary_in;
@@ -51,7 +51,7 @@ impl Transcript {
                 });
                 lines.extend(news.map(|news| format!("[{news}]")));
             }
-            Payload::ContextAdded(ContextAdded { fragment, wakes: true }) => {
+            Payload::ContextAdded(ContextAdded { fragment, wakes: true, .. }) => {
                 lines.extend(self.held.take());
                 lines.push(format!(
                     "[{}] {}",

@@ -4,8 +4,8 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use clap::Args;
-use hames::protocol::methods::*;
-use hames::protocol::{Client, SessionId};
+use hames_protocol::methods::*;
+use hames_protocol::{Client, SessionId};
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{inert, print, progress};
@@ -68,7 +68,7 @@ async fn find(
 
 pub async fn diff(DiffArgs { id, turn, config }: DiffArgs) -> Result<(), Failure> {
     let (client, session, setup) = find(&config, id).await?;
-    match client.call(DiffParams { session, turn, setup }).await?.strip_suffix('\n') {
+    match client.call(DiffParams::new(session).turn(turn).setup(setup)).await?.strip_suffix('\n') {
         Some(text) => print(text),
         None => {
             progress("no change of the agent's is on record");
@@ -90,7 +90,8 @@ pub async fn restore(args: RestoreArgs, way: Way) -> Result<(), Failure> {
         ));
     }
     let (client, session, setup) = find(&config, id).await?;
-    let params = RestoreParams { session, way, keep_doubtful, force, preview: true, setup };
+    let params =
+        RestoreParams::new(session, way).keep_doubtful(keep_doubtful).force(force).preview(true).setup(setup);
     let plan = client.call(params.clone()).await?;
     show(&plan)?;
     if matches!(way, Way::Rewind { conversation: true, .. }) {
@@ -102,8 +103,7 @@ pub async fn restore(args: RestoreArgs, way: Way) -> Result<(), Failure> {
         ));
     }
     confirm(yes)?;
-    let Restoration { failed, conflicts, gaps, turns, .. } =
-        client.call(RestoreParams { preview: false, ..params }).await?;
+    let Restoration { failed, conflicts, gaps, turns, .. } = client.call(params.preview(false)).await?;
     listed("failed", &failed)?;
     match failed.len() + conflicts.len() + gaps.len() {
         0 if way == Way::Redo || turns.is_empty() => progress("done"),

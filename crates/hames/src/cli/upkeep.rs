@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use hames::protocol::methods::*;
-use hames::protocol::{
+use hames_agent::SUMMARY;
+use hames_protocol::methods::*;
+use hames_protocol::{
     Client, Content, HistoryCompacted, Item, Kind, Payload, RpcError, SessionId, TurnOptions,
 };
-use hames_agent::SUMMARY;
 
 use super::output::{print, progress};
 use super::{Failure, exec};
@@ -18,9 +18,9 @@ pub async fn while_open<T>(
     setup: Setup,
     work: impl AsyncFnOnce() -> Result<T, RpcError>,
 ) -> Result<T, Failure> {
-    client.call(ResumeParams { session: session.clone(), setup, relocate: false }).await?;
+    client.call(ResumeParams::new(session.clone(), setup)).await?;
     let outcome = work().await;
-    client.call(CloseParams { session: session.clone() }).await?;
+    client.call(CloseParams::new(session.clone())).await?;
     Ok(outcome?)
 }
 
@@ -32,8 +32,8 @@ pub async fn compact(
 ) -> Result<(), Failure> {
     let ended = while_open(client, &session, setup, async || {
         let options = TurnOptions { compact: Some(focus), ..TurnOptions::default() };
-        client.call(StartParams { options, ..StartParams::new(session.clone(), "") }).await?;
-        client.call(WaitParams { session: session.clone(), turn: None }).await
+        client.call(StartParams::new(session.clone(), "").options(options)).await?;
+        client.call(WaitParams::new(session.clone())).await
     });
     exec::failure(&ended.await?).map_or(Ok(()), Err)?;
     progress(&format!("compacted {session}; `hames sessions summary` shows what the model will go on from"));
@@ -51,7 +51,7 @@ pub async fn summary(
         .await?
         .ok_or_else(|| Failure::usage(format!("session {session} was never compacted")))?;
     if undo {
-        let fork = client.call(ForkParams { session, at: Some(seq - 1) }).await?;
+        let fork = client.call(ForkParams::new(session).at(Some(seq - 1))).await?;
         progress("this new session has the conversation as it was before that summary; go on with --resume");
         return print(fork.as_str());
     }
@@ -59,7 +59,7 @@ pub async fn summary(
         Some(path) => {
             let text = exec::read_text("--replace", path)?.replace("\r\n", "\n");
             while_open(client, &session, setup, async || {
-                client.call(RewriteParams { session: session.clone(), name: SUMMARY.into(), text }).await
+                client.call(RewriteParams::new(session.clone(), SUMMARY.into(), text)).await
             })
             .await
         }
@@ -76,7 +76,7 @@ async fn last_summary(
 ) -> Result<Option<(u64, Option<String>)>, Failure> {
     let (mut after, mut last) = (0, None);
     loop {
-        let events = client.call(EventsParams { session: session.clone(), after }).await?;
+        let events = client.call(EventsParams::new(session.clone()).after(after)).await?;
         let Some(end) = events.iter().map(|event| event.seq).max() else { break };
         (after, last) =
             (end, events.into_iter().rfind(|event| event.kind == HistoryCompacted::KIND).or(last));

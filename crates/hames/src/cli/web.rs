@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
-use hames::protocol::methods::{ConfigParams, Setup};
-use hames::protocol::{ErrorCode, Hash, RpcError};
+use hames_protocol::methods::{ConfigParams, Setup};
+use hames_protocol::{ErrorCode, Hash, RpcError};
 use hames_server::transport::{self, Dial, Guard, HttpOptions, Relay};
 use hames_web::{Pairing, tls};
 use tokio::io::{AsyncBufReadExt, BufReader};

@@ -287,10 +287,9 @@ impl Memory {
             headless: true,
             ..Setup::default()
         };
-        let session = client.call(CreateParams { setup }).await?.session;
-        let started =
-            client.call(StartParams { wait: true, ..StartParams::new(session.clone(), &task) }).await;
-        client.call(CloseParams { session }).await?;
+        let session = client.call(CreateParams::new(setup)).await?.session;
+        let started = client.call(StartParams::new(session.clone(), &task).wait(true)).await;
+        client.call(CloseParams::new(session)).await?;
         started?.ended.ok_or_else(|| invalid("the turn did not end".to_owned()))
     }
 }

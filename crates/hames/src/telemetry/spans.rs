@@ -105,7 +105,7 @@ impl Spans {
                 let fields = json!({"gen_ai.tool.name": tool, "gen_ai.tool.call.id": call.to_string(), "gen_ai.tool.call.arguments": self.arguments.remove(&call), "hames.allowed_by": allowed_by});
                 begin(Key::Call(call), "execute_tool", &tool, fields);
             }
-            Payload::RequestFinished(RequestFinished { request, reply, usage, cost }) => {
+            Payload::RequestFinished(RequestFinished { request, reply, usage, cost, .. }) => {
                 self.arguments.extend(
                     reply.calls.into_iter().filter(|_| shows).map(|call| (call.id, masked(&call.arguments))),
                 );

@@ -138,7 +138,7 @@ impl Driver for Crowd {
     async fn run(&self, turn: &Turn) -> Result<String, Halt> {
         let ask = || {
             turn.aside(
-                Aside { role: "review".into(), scope: Scope::Nothing, content: vec![Content::text("hi")] },
+                Aside::new("review".into(), Scope::Nothing, vec![Content::text("hi")]),
                 Default::default(),
             )
         };

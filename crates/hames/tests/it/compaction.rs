@@ -239,10 +239,7 @@ async fn a_cancelled_summary_changes_nothing_and_input_that_comes_during_one_is_
     };
     open.start(RULE).await;
     summaries(1).await;
-    open.client
-        .call(hames::protocol::methods::InterruptParams { session: open.session.clone() })
-        .await
-        .unwrap();
+    open.client.call(hames::protocol::methods::InterruptParams::new(open.session.clone())).await.unwrap();
     open.wait().await;
     assert_eq!(world.events("history.compacted").len(), 0);
     open.start("again").await;

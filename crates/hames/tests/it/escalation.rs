@@ -118,8 +118,7 @@ async fn a_server_answers_later_commands_after_a_new_grant_and_the_user_once_for
         (&world.model.last().results()[1..], &*world.read("../notes/log")),
         (&["hello"; 3].map(String::from)[..], "hello\n")
     );
-    let port =
-        open.client.call(methods::ForwardParams { session: open.session.clone(), port: 4567 }).await.unwrap();
+    let port = open.client.call(methods::ForwardParams::new(open.session.clone(), 4567)).await.unwrap();
     let mut page = String::new();
     tokio::io::AsyncReadExt::read_to_string(
         &mut tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap(),

@@ -46,22 +46,11 @@ impl Open {
         let store = runtime.store(&setup).unwrap();
         let client = runtime.connect(store);
         let opened = match world.session_ids().pop() {
-            Some(id) => {
-                client
-                    .call(ResumeParams {
-                        session: id.try_into().unwrap(),
-                        setup: setup.clone(),
-                        relocate: false,
-                    })
-                    .await
-            }
-            None => client.call(CreateParams { setup: setup.clone() }).await,
+            Some(id) => client.call(ResumeParams::new(id.try_into().unwrap(), setup.clone())).await,
+            None => client.call(CreateParams::new(setup.clone())).await,
         };
         let OpenResponse { session, seq, .. } = opened.unwrap();
-        client
-            .call(SubscribeParams { session: session.clone(), after: seq, approvals: false })
-            .await
-            .unwrap();
+        client.call(SubscribeParams::new(session.clone()).after(seq)).await.unwrap();
         Self { client, session }
     }
 
@@ -71,17 +60,17 @@ impl Open {
 
     pub async fn add(&self, kind: InputKind, text: &str) {
         self.client
-            .call(InputParams {
-                session: self.session.clone(),
+            .call(InputParams::new(
+                self.session.clone(),
                 kind,
-                content: vec![InputContent::Text { text: text.into() }],
-            })
+                vec![InputContent::Text { text: text.into() }],
+            ))
             .await
             .unwrap();
     }
 
     pub async fn wait(&self) -> TurnEnded {
-        self.client.call(WaitParams { session: self.session.clone(), turn: None }).await.unwrap()
+        self.client.call(WaitParams::new(self.session.clone())).await.unwrap()
     }
 
     pub async fn turn(&self, text: &str) -> TurnEnded {
@@ -103,7 +92,7 @@ impl Open {
                 Some(Payload::ApprovalRequested(asked)) => {
                     let answer = Verdict { allow, lasting, reason: words.into() };
                     self.client
-                        .call(AnswerParams { session: self.session.clone(), call: asked.call, answer })
+                        .call(AnswerParams::new(self.session.clone(), asked.call, answer))
                         .await
                         .unwrap();
                     return asked;
@@ -116,16 +105,16 @@ impl Open {
 
     pub async fn answer(&self, call: CallId, allow: bool) -> Result<(), RpcError> {
         self.client
-            .call(AnswerParams {
-                session: self.session.clone(),
+            .call(AnswerParams::new(
+                self.session.clone(),
                 call,
-                answer: Verdict { allow, reason: "because".into(), ..Default::default() },
-            })
+                Verdict { allow, reason: "because".into(), ..Default::default() },
+            ))
             .await
     }
 
     pub async fn close(self) {
-        self.client.call(CloseParams { session: self.session }).await.unwrap();
+        self.client.call(CloseParams::new(self.session)).await.unwrap();
     }
 }
 
@@ -163,7 +152,7 @@ async fn an_interrupt_kills_the_call_before_it_is_logged_and_keeps_the_inbox() {
     open.start("task").await;
     open.until("tool.output").await;
     open.add(InputKind::FollowUp, "queued").await;
-    open.client.call(InterruptParams { session: open.session.clone() }).await.unwrap();
+    open.client.call(InterruptParams::new(open.session.clone())).await.unwrap();
     open.until("tool.finished").await;
     assert!(!is_alive(world.pid("pid")));
     assert_eq!((open.wait().await.outcome, world.exists("second")), (Outcome::Interrupted, false));
@@ -251,11 +240,7 @@ struct Probe {
 #[async_trait]
 impl Tool for Probe {
     fn spec(&self) -> ToolSpec {
-        ToolSpec {
-            name: "probe".into(),
-            description: "A probe.".into(),
-            parameters: json!({"type": "object"}),
-        }
+        ToolSpec::new("probe".into(), "A probe.".into(), json!({"type": "object"}))
     }
 
     async fn effects(&self, arguments: &Value, _: &CallContext) -> Result<Effects, ToolError> {
@@ -415,7 +400,7 @@ async fn a_subscriber_that_does_not_read_holds_nothing_up_and_misses_no_event() 
     world.model.will((0..150).map(|number| Answer::shell(&format!("echo {number}"))));
     let open = Open::new(&world, runtime(&world), json!({})).await;
     assert_eq!(open.turn("go").await.steps, 151);
-    open.client.call(CloseParams { session: open.session.clone() }).await.unwrap();
+    open.client.call(CloseParams::new(open.session.clone())).await.unwrap();
     let mut lines = String::new();
     loop {
         match open.client.notification().await.unwrap() {

@@ -58,7 +58,7 @@ async fn the_systems_policy_holds_without_any_flag_and_for_a_bare_run() {
         (Runtime::new(host), Setup { folder: world.project.clone(), bare: true, ..Setup::default() });
     let error = runtime
         .connect(std::sync::Arc::<hames_store::MemoryStore>::default())
-        .call(CreateParams { setup })
+        .call(CreateParams::new(setup))
         .await
         .unwrap_err();
     assert_has(&error.to_string(), &["policy.toml does not admit"]);

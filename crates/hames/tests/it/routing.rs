@@ -53,15 +53,7 @@ async fn the_model_can_be_switched_within_a_turn() {
     let open = Open::new(&world, runtime(&world), json!({})).await;
     open.start("go").await;
     open.until("tool.started").await;
-    open.client
-        .call(ConfigureParams {
-            session: open.session.clone(),
-            model: Some("other".into()),
-            effort: None,
-            mode: None,
-        })
-        .await
-        .unwrap();
+    open.client.call(ConfigureParams::new(open.session.clone()).model(Some("other".into()))).await.unwrap();
     world.write("go-on", "");
     open.wait().await;
     assert_eq!((models(&world), world.events("model.set").len()), ("scripted other".into(), 2));

@@ -35,26 +35,19 @@ impl Log {
             self.end_turn();
         }
         self.input += 1;
-        self.add(Actor::User, Input { id: self.input, kind, content: vec![content], key: None });
+        self.add(Actor::User, Input::new(self.input, kind, vec![content]));
         if begins {
             self.turn += 1;
-            self.add(Actor::Kernel, TurnStarted { turn: self.turn, options: TurnOptions::default() });
+            self.add(Actor::Kernel, TurnStarted::new(self.turn));
         }
-        self.add(Actor::Driver, InputTaken { inputs: vec![self.input] });
+        self.add(Actor::Driver, InputTaken::new(vec![self.input]));
     }
 
     fn end_turn(&mut self) {
-        let ended = TurnEnded {
-            turn: self.turn,
-            outcome: Outcome::Done,
-            answer: std::mem::take(&mut self.answer),
-            error: None,
-            steps: std::mem::take(&mut self.steps),
-            usage: Usage::default(),
-            spend: Spend::default(),
-            changed: ChangedFiles::default(),
-            lines: (0, 0),
-        };
+        let ended = TurnEnded::new(self.turn, Outcome::Done)
+            .answer(std::mem::take(&mut self.answer))
+            .steps(std::mem::take(&mut self.steps))
+            .lines((0, 0));
         if self.turn > 0 {
             self.add(Actor::Kernel, ended);
         }
@@ -71,15 +64,10 @@ impl Transcript {
         secrets: &Secrets,
     ) -> serde_json::Result<Vec<Event>> {
         let mut log = Log { time: self.entries.first().map_or(0, |(time, _)| *time), ..Log::default() };
-        let created = SessionCreated {
-            format: FORMAT,
-            id: id.clone(),
-            folder: folder.into(),
-            project: project.into(),
-            entry: "import".into(),
-            labels: [("imported".into(), self.agent.into())].into(),
-            parent: None,
-        };
+        let created = SessionCreated::new(FORMAT, id.clone(), folder.into())
+            .project(project.into())
+            .entry("import".into())
+            .labels([("imported".into(), self.agent.into())].into());
         log.add(Actor::User, created);
         let note = |name: &str, text: &str| Content::Fragment(Fragment::new(name, secrets.mask(text)));
         for (time, entry) in &self.entries {
@@ -121,10 +109,7 @@ impl Transcript {
             ..Reply::default()
         };
         (log.request, log.steps, log.answer) = (log.request + 1, log.steps + 1, reply.text.clone());
-        log.add(
-            Actor::Model,
-            RequestFinished { request: log.request, reply, usage: Usage::default(), cost: Some(0) },
-        );
+        log.add(Actor::Model, RequestFinished::new(log.request, reply, Usage::default()).cost(Some(0)));
         for call in calls {
             let (status, text) = match self.results.get(&call.id) {
                 Some((text, true)) => (CallStatus::Error, &**text),
@@ -136,10 +121,7 @@ impl Transcript {
                 content: vec![Content::text(shorten(&secrets.mask(text), MAX_RESULT_BYTES))],
             };
             log.call += 1;
-            log.add(
-                Actor::Tool,
-                ToolFinished { call: log.call, result, fee: 0, diff: String::new(), values: Values::new() },
-            );
+            log.add(Actor::Tool, ToolFinished::new(log.call, result));
         }
     }
 }

@@ -134,11 +134,10 @@ pub struct RemoteCommand {
 impl Context for RemoteCommand {
     fn commands(&self) -> Vec<CommandListing> {
         let (description, hint) = (self.remote.part.description.clone(), self.remote.part.hint.clone());
-        vec![CommandListing {
-            name: self.name.clone(),
-            description: description.unwrap_or_default(),
-            hint: hint.unwrap_or_default(),
-        }]
+        vec![
+            CommandListing::new(self.name.clone(), description.unwrap_or_default())
+                .hint(hint.unwrap_or_default()),
+        ]
     }
 
     async fn expand(&self, name: &str, arguments: &str) -> Option<Result<String, String>> {

@@ -19,12 +19,11 @@ use crate::plugins::link::Fault;
 use crate::plugins::remote::{failed, wrapped};
 use crate::plugins::{Remote, code};
 
-const PATIENCE: Patience = Patience {
-    first_token: Duration::from_secs(1_800),
-    idle: Duration::from_secs(900),
-    retries: 2,
-    backoff: Duration::from_millis(500),
-};
+fn own_patience() -> Patience {
+    Patience::new(Duration::from_secs(1_800), Duration::from_secs(900))
+        .retries(2)
+        .backoff(Duration::from_millis(500))
+}
 
 /// A plugin's model, or its router.
 pub struct RemoteModel {
@@ -154,7 +153,7 @@ impl Model for RemoteModel {
     }
 
     fn patience(&self) -> Patience {
-        self.inner.as_ref().map_or(PATIENCE, |inner| inner.patience())
+        self.inner.as_ref().map_or_else(own_patience, |inner| inner.patience())
     }
 
     fn can_compact(&self) -> bool {

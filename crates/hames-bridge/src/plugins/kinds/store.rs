@@ -57,7 +57,7 @@ fn refusal(error: StoreError) -> RpcError {
         StoreError::Locked(_) => BUSY,
         StoreError::Exists(_) => code::EXISTS,
         StoreError::Stale(_) => code::STALE,
-        StoreError::Failed(_) => return failed(error),
+        _ => return failed(error),
     };
     RpcError { code, message: error.to_string() }
 }
@@ -170,7 +170,7 @@ impl Store for RemoteStore {
     async fn acquire(&self, session: &SessionId) -> Result<Lease, StoreError> {
         match &self.inner {
             Some(inner) if !self.remote.part.has("acquire") => inner.acquire(session).await,
-            _ => Ok(Lease { epoch: self.ask("acquire", json!({"session": session})).await?, notice: None }),
+            _ => Ok(Lease::new(self.ask("acquire", json!({"session": session})).await?)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use hames_kernel::parts::{Task, Tool, ToolError, Worker};
-use hames_kernel::{CallContext, Declared};
+use hames_kernel::{CallContext, Declared, describe_call, read_result};
 use hames_protocol::foreign::field;
 use hames_protocol::methods::HostEffects;
 use hames_protocol::{CallStatus, Content, Effects, RpcError, ToolSpec};
@@ -56,7 +56,7 @@ impl Passed {
             }
             (Fault::Lost(why), _) => (CallStatus::OutcomeUnknown, format!("During this call, {why}\n")),
         };
-        ToolError { status, message }
+        ToolError::new(message).status(status)
     }
 }
 
@@ -94,11 +94,11 @@ impl RemoteTool {
     pub fn new(name: &str, remote: Remote, inner: Option<Arc<dyn Tool>>) -> Result<Self, String> {
         let (description, parameters) =
             inner.as_ref().map(|inner| inner.spec()).map(|spec| (spec.description, spec.parameters)).unzip();
-        let declared = Declared::new(ToolSpec {
-            name: name.into(),
-            description: remote.part.description.clone().or(description).unwrap_or_default(),
-            parameters: remote.part.parameters.clone().or(parameters).unwrap_or(json!({"type": "object"})),
-        })?;
+        let declared = Declared::new(ToolSpec::new(
+            name.into(),
+            remote.part.description.clone().or(description).unwrap_or_default(),
+            remote.part.parameters.clone().or(parameters).unwrap_or(json!({"type": "object"})),
+        ))?;
         Ok(Self { remote, inner, declared })
     }
 }
@@ -162,9 +162,9 @@ impl Tool for RemoteTool {
             }
             .boxed()
         };
-        let params = json!(call.describe(&declared.spec.name, arguments));
+        let params = json!(describe_call(call, &declared.spec.name, arguments));
         let result = remote.ask("call", params, &Scope::of_call(call), &next).await;
-        let content = call.read_result(result.map_err(|fault| passed.error(fault, call))?).await?;
+        let content = read_result(call, result.map_err(|fault| passed.error(fault, call))?).await?;
         Ok([content, std::mem::take(&mut pictures.lock())].concat())
     }
 }

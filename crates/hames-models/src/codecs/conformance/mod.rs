@@ -69,7 +69,7 @@ pub fn request(replies: Vec<Reply>) -> Request {
     });
     let parameters =
         json!({"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]});
-    let tools = vec![ToolSpec { name: "read".into(), description: "Reads.".into(), parameters }];
+    let tools = vec![ToolSpec::new("read".into(), "Reads.".into(), parameters)];
     Request {
         prompt: Arc::new(Prompt { system: "Be brief.".into(), tools }),
         items: [Item::User { content: vec![Content::text("go")] }]

@@ -22,11 +22,7 @@ fn requests_are_as_reviewed() {
     for api in ALL {
         let foreign = scripted(if api == Api::Messages { Api::Responses } else { Api::Messages }, &reads(1));
         let mut request = request(vec![foreign, scripted(api, &reads(2))]);
-        let image = Content::Image(Image {
-            blob: Hash::of("png"),
-            media_type: "image/png".into(),
-            name: "a.png".into(),
-        });
+        let image = Content::Image(Image::new(Hash::of("png"), "image/png".into(), "a.png".into()));
         request.images.insert(Hash::of("png"), Arc::from(&b"png"[..]));
         request.items[0] = Arc::new(Item::User { content: vec![Content::text("go"), image.clone()] });
         if let Item::Step { results, .. } = Arc::make_mut(&mut request.items[2]) {
@@ -155,8 +151,7 @@ fn awkward_schemas_are_adapted_and_a_hopeless_one_is_left_out_by_name() {
         ("bare", json!({"type": "object"})),
         ("remote", json!({"$ref": "https://example.com/schema.json"})),
     ];
-    let tools =
-        schemas.map(|(name, parameters)| ToolSpec { name: name.into(), description: "d".into(), parameters });
+    let tools = schemas.map(|(name, parameters)| ToolSpec::new(name.into(), "d".into(), parameters));
     let request = Request {
         prompt: Arc::new(Prompt { system: String::new(), tools: tools.into() }),
         ..request(Vec::new())

@@ -15,7 +15,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use hames::protocol::Client;
+use hames_protocol::Client;
 use results::{Record, Results, Verdict};
 use score::Score;
 use scratch::{Bench, Scratch};

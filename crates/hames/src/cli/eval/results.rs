@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use hames::protocol::{SessionId, Usage};
+use hames_protocol::{SessionId, Usage};
 use serde::{Deserialize, Serialize};
 
 use crate::cli::Failure;

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use hames::Runtime;
 use hames::parts::{Command, Env, EnvError, Isolation};
-use hames::protocol::methods::{Setting, Setup};
 use hames_kernel::{Clip, shorten};
+use hames_protocol::methods::{Setting, Setup};
 use serde_json::{Value, json};
 
 use super::tasks::Task;
@@ -103,12 +103,11 @@ impl Scratch {
         let env = &*self.checks;
         let answer = shorten(&answer.replace('\0', ""), MAX_ANSWER_BYTES);
         let answer = shlex::try_quote(&answer).map_err(Failure::failed)?;
-        let command = Command {
-            text: format!("export ANSWER={answer}; set -e\n{script}"),
-            folder: self.folder.clone(),
-            terminal: false,
-            output_limit: KEPT_OUTPUT_BYTES,
-        };
+        let command = Command::new(
+            format!("export ANSWER={answer}; set -e\n{script}"),
+            self.folder.clone(),
+            KEPT_OUTPUT_BYTES,
+        );
         let mut output = Clip::new(KEPT_OUTPUT_BYTES);
         let running = async {
             let job = env.spawn(command).await?;

@@ -7,7 +7,7 @@ use std::num::NonZeroU64;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use hames::protocol::Hash;
+use hames_protocol::Hash;
 use serde::Deserialize;
 use serde_json::json;
 use toml::Spanned;

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use hames::parts::Isolation;
-use hames::protocol::methods::*;
-use hames::protocol::{Client, Hash, Outcome, Payload, RequestFailed, TurnEnded};
+use hames_protocol::methods::*;
+use hames_protocol::{Client, Hash, Outcome, Payload, RequestFailed, TurnEnded};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -89,7 +89,7 @@ impl Trial<'_> {
                 };
                 // Its processes must be gone before its folder goes.
                 if let Some(session) = record.session.clone() {
-                    let _unless_it_is_closed = client.call(CloseParams { session }).await;
+                    let _unless_it_is_closed = client.call(CloseParams::new(session)).await;
                 }
                 scratch.close().await;
                 outcome?
@@ -116,19 +116,19 @@ impl Trial<'_> {
         let Self { task, variant, .. } = self;
         let labels = [("task".into(), task.name.clone()), ("profile".into(), variant.profile.clone())].into();
         let setup = Setup { folder: scratch.folder.clone(), labels, ..variant.setup.clone() };
-        let session = client.call(CreateParams { setup }).await?.session;
+        let session = client.call(CreateParams::new(setup)).await?.session;
         record.session = Some(session.clone());
         client.call(StartParams::new(session.clone(), &task.prompt)).await?;
-        let ended = client.call(WaitParams { session: session.clone(), turn: None }).await?;
+        let ended = client.call(WaitParams::new(session.clone())).await?;
         // This ends the agent's jobs, so none of them runs beside the check.
-        client.call(CloseParams { session: session.clone() }).await?;
+        client.call(CloseParams::new(session.clone())).await?;
         (record.steps, record.usage, record.cost_usd) = (ended.steps, ended.usage, ended.spend.dollars());
         if let Some(failure) = obstacle(&ended, &Log::read(client, &session).await?) {
             return Err(failure);
         }
         record.stopped = ended.error;
         let rejection = scratch.judge(task, &ended.answer).await?;
-        client.call(JudgeParams { session, turn: None, accepted: rejection.is_none() }).await?;
+        client.call(JudgeParams::new(session, rejection.is_none())).await?;
         Ok(rejection)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hames::Host;
-use hames::protocol::{Rule, RuleKind};
 use hames_agent::memory::{Change, Library, slug};
 use hames_bridge::import::{Found, Thing};
+use hames_protocol::{Rule, RuleKind};
 use serde_json::{Value, json};
 
 const THERE: &str = "already there";

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use hames::Runtime;
-use hames::protocol::SessionId;
-use hames::protocol::methods::Setup;
 use hames_bridge::import::sessions::{Transcript, changed, find};
+use hames_protocol::SessionId;
+use hames_protocol::methods::Setup;
 
 use crate::cli::Failure;
 use crate::cli::output::{print, print_table, progress};

@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hames::protocol::methods::Setup;
 use hames_bridge::mcp::Definition;
+use hames_protocol::methods::Setup;
 use serde_json::{Map, Value, json};
 
 use crate::cli::exec::read_text;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use hames::protocol::methods::Setup;
+use hames_protocol::methods::Setup;
 
 use crate::cli::output::{print, progress};
 use crate::cli::{Failure, browser, host};

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use hames::protocol::methods::{Loaded, Setup};
 use hames_bridge::mcp::{Offer, ServerFile};
+use hames_protocol::methods::{Loaded, Setup};
 use serde_json::{Map, Value};
 
 use super::args::{AgentArgs, ConfigArgs};

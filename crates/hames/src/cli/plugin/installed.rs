@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stdin};
 use std::path::{Path, PathBuf};
 
 use hames::packages::{Cache, Lock, Package, Pin};
-use hames::protocol::methods::Setup;
+use hames_protocol::methods::Setup;
 use serde_json::json;
 
 use super::fetch::{fetch, is_folder};

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use hames::packages::{Cache, Package};
-use hames::protocol::methods::*;
-use hames::protocol::{OnlyCall, TurnOptions};
 use hames::{Host, Runtime, conformance};
 use hames_bridge::plugins::{Described, Kind};
+use hames_protocol::methods::*;
+use hames_protocol::{OnlyCall, TurnOptions};
 use serde_json::{Value, json};
 
 use super::installed::Installed;
@@ -131,10 +131,9 @@ async fn call(setup: Setup, tool: String, arguments: Value) -> Result<String, Fa
         host::client(&setup)?,
         TurnOptions { call: Some(OnlyCall { tool, arguments }), ..TurnOptions::default() },
     );
-    let session = client.call(CreateParams { setup }).await?.session;
-    let started =
-        client.call(StartParams { wait: true, options, ..StartParams::new(session.clone(), "") }).await;
-    client.call(CloseParams { session }).await?;
+    let session = client.call(CreateParams::new(setup)).await?.session;
+    let started = client.call(StartParams::new(session.clone(), "").wait(true).options(options)).await;
+    client.call(CloseParams::new(session)).await?;
     let (error, answer) = started?.ended.map(|ended| (ended.error, ended.answer)).unwrap_or_default();
     error.map_or(Ok(answer), |error| Err(Failure::failed(error)))
 }

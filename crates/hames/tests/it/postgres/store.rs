@@ -20,7 +20,7 @@ fn chain(payloads: impl IntoIterator<Item = Payload>) -> Vec<Event> {
 }
 
 fn said(text: &str) -> Payload {
-    Input { id: 1, kind: InputKind::Steer, content: vec![Content::text(text)], key: None }.into()
+    Input::new(1, InputKind::Steer, vec![Content::text(text)]).into()
 }
 
 #[tokio::test]

@@ -142,8 +142,5 @@ fn curl_runs_a_turn_as_the_manual_shows_and_events_stream_from_any_point() {
 #[test]
 fn every_method_is_in_the_manual() {
     let page = include_str!("../../../../../docs/protocol.md");
-    assert_eq!(
-        hames::protocol::methods::NAMES.iter().find(|name| !page.contains(&format!("`{name}`"))),
-        None
-    );
+    assert_eq!(hames_protocol::methods::NAMES.iter().find(|name| !page.contains(&format!("`{name}`"))), None);
 }

@@ -112,15 +112,16 @@ impl RemoteEnv {
         output
             .push(&wire::bytes(&polled).map_err(|error| self.misshapen("poll", error))?.unwrap_or_default());
         let folder = polled["folder"].as_str().map(PathBuf::from);
-        *exit = polled["exit"].as_i64().map(|code| Exit { code: code as i32, folder, survivors: 0 });
+        *exit = polled["exit"].as_i64().map(|code| Exit::new(code as i32).folder(folder));
         if exit.is_some() {
             self.jobs.lock().remove(&job);
         }
-        Ok((wanted || exit.is_some()).then(|| Poll {
-            output: std::mem::replace(output, Clip::new(running.command.output_limit)),
-            spill: None,
-            age: running.since.elapsed(),
-            exit: exit.clone(),
+        Ok((wanted || exit.is_some()).then(|| {
+            Poll::new(
+                std::mem::replace(output, Clip::new(running.command.output_limit)),
+                running.since.elapsed(),
+            )
+            .exit(exit.clone())
         }))
     }
 }
@@ -130,10 +131,8 @@ impl Env for RemoteEnv {
     async fn resolve(&self, path: &Path) -> Result<Resolved, EnvError> {
         let found: Value = self.ask("resolve", json!({"path": path.to_string_lossy()})).await?;
         let path = found["path"].as_str().map(PathBuf::from).filter(|path| path.is_absolute());
-        Ok(Resolved {
-            path: path.ok_or_else(|| self.misshapen("resolve", "`path` must be absolute"))?,
-            hard_linked: found["hard_linked"] == true,
-        })
+        Ok(Resolved::new(path.ok_or_else(|| self.misshapen("resolve", "`path` must be absolute"))?)
+            .hard_linked(found["hard_linked"] == true))
     }
 
     async fn read(&self, path: &Path) -> Result<Entry, EnvError> {
@@ -148,7 +147,7 @@ impl Env for RemoteEnv {
     }
 
     async fn write(&self, changes: Vec<Change>) -> Result<(), EnvError> {
-        let change = |Change { path, expected, content, like }| {
+        let change = |Change { path, expected, content, like, .. }| {
             let (base64, like) = (
                 content.map(|bytes| BASE64_STANDARD.encode(bytes)),
                 like.as_deref().map(Path::to_string_lossy),

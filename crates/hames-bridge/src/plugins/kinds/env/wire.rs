@@ -25,7 +25,7 @@ fn refusal(error: EnvError) -> RpcError {
         EnvError::Changed(path) => RpcError { code: code::CHANGED, message: path.display().to_string() },
         EnvError::NoFolder(_) => RpcError::new(ErrorCode::NotFound, error),
         EnvError::Lost(_) => RpcError::new(ErrorCode::Lost, error),
-        EnvError::Failed(_) => failed(error),
+        _ => failed(error),
     }
 }
 
@@ -40,12 +40,8 @@ pub async fn serve(env: &dyn Env, method: &str, params: &Value) -> Result<Value,
         }),
         "write" => {
             let change = |one: &Value| {
-                Ok(Change {
-                    path: field(one, "path")?,
-                    expected: optional(one, "expected")?,
-                    content: bytes(one)?,
-                    like: optional(one, "like")?,
-                })
+                Ok(Change::new(field(one, "path")?, optional(one, "expected")?, bytes(one)?)
+                    .like(optional(one, "like")?))
             };
             let changes = field::<Vec<Value>>(params, "changes")?
                 .iter()
@@ -56,7 +52,7 @@ pub async fn serve(env: &dyn Env, method: &str, params: &Value) -> Result<Value,
         "spawn" => {
             let (text, terminal) = (field(params, "command")?, params["terminal"] == true);
             answer(
-                env.spawn(Command { text, folder: path("folder")?, terminal, output_limit: OUTPUT_LIMIT })
+                env.spawn(Command::new(text, path("folder")?, OUTPUT_LIMIT).terminal(terminal))
                     .await
                     .map_err(refusal)?,
             )
