@@ -17,6 +17,7 @@ mod environments;
 mod escalation;
 mod eval;
 mod exec;
+mod formats;
 mod goal;
 mod harness;
 mod hooks;

@@ -185,17 +185,3 @@ fn deleting_removes_the_text_from_the_index_and_a_blob_with_its_last_user() {
     );
     world.exec(&["--continue"]).fails(2, "no session has worked in");
 }
-
-#[test]
-fn a_stored_session_of_format_1_opens_whole_and_goes_on() {
-    let world = World::new();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1.jsonl");
-    let id = world.sessions(&["import", fixture]).ok().stdout;
-    assert_eq!(world.sessions(&["export", id.trim()]).ok().stdout, fs::read_to_string(fixture).unwrap());
-    world.exec(&["--resume", id.trim(), "-C", ".", "more"]).ok();
-    assert_has(
-        &world.model.last().results().join("\n"),
-        &["Created note.txt", "TOOL_OUTCOME_UNKNOWN", "receipt"],
-    );
-    assert_has(&world.model.last().texts("user")[0], &["data:image/png;base64,"]);
-}
