@@ -32,6 +32,8 @@ mod report;
 mod sandbox;
 mod serve;
 mod sessions;
+#[cfg(test)]
+mod surface;
 mod tasks;
 mod terminal;
 mod transcript;
