@@ -15,40 +15,21 @@
 //! Any other type that may grow is `#[non_exhaustive]`.
 
 mod agent;
-mod assembly;
-mod audit;
-mod builtins;
-mod cell;
 mod compose;
 mod config;
-mod credentials;
-mod delegating;
-mod environment;
 mod factories;
-mod handover;
-mod inspect;
-mod kept;
-mod listing;
-mod notes;
 #[doc(hidden)]
 pub mod packages;
 pub mod parts;
-mod plugged;
 pub mod protocol;
-mod record;
-mod routing;
 mod runtime;
-mod schema;
 mod service;
-mod telemetry;
-mod trust;
-mod wiring;
 
 pub use agent::{Agent, Session};
 pub use compose::Part;
+pub use compose::wiring::Wiring;
 pub use config::Row;
 pub use hames_kernel::{CallContext, Halt, Turn, conformance};
-#[doc(hidden)]
-pub use inspect::Sandbox;
 pub use runtime::{Host, Runtime};
-pub use wiring::Wiring;
+#[doc(hidden)]
+pub use service::inspect::Sandbox;

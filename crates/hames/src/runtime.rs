@@ -1,3 +1,5 @@
+//! The entry to the library: where things are kept, and which implementations there are.
+
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,7 +9,8 @@ use hames_protocol::methods::Setup;
 use hames_protocol::{Client, ErrorCode, RpcError};
 use hames_server::{Connection, Server};
 
-use crate::{Part, Row, Wiring, builtins};
+use crate::factories::builtins;
+use crate::{Part, Row, Wiring};
 
 /// Where hames keeps things on this machine.
 #[derive(Clone, Debug)]
@@ -33,6 +36,10 @@ impl Host {
             policy_file: "/etc/hames/policy.toml".into(),
         }
     }
+}
+
+pub(crate) fn invalid(message: String) -> RpcError {
+    RpcError::new(ErrorCode::Invalid, message)
 }
 
 pub(crate) type Factory = Arc<dyn Fn(&Row, &Wiring) -> Result<Part, String> + Send + Sync>;
@@ -70,7 +77,7 @@ impl Runtime {
 
     /// The store that `setup` configures.
     pub fn store(&self, setup: &Setup) -> Result<Arc<dyn Store>, RpcError> {
-        self.build_store(setup).map_err(|message| RpcError::new(ErrorCode::Invalid, message))
+        self.build_store(setup).map_err(invalid)
     }
 
     /// Serves the sessions of `store` in this process. It must be used within a Tokio runtime.

@@ -25,15 +25,16 @@ pub struct Cli {
     pub terminal: TerminalArgs,
 }
 
+// Deferred, so that a start builds the flags of one command and not of all.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Carry out a task unattended: progress on stderr, the answer on stdout
     #[command(after_help = "Exit codes: 0 done, 1 failed, 2 usage or configuration, 3 stopped by a cap, \
                             4 provider or authentication, 128 + signal")]
     Exec(Box<ExecArgs>),
     /// Have agents carry out the graph of tasks in a TOML file, side by side
-    #[command(mut_arg("prompt", |file| file.value_name("FILE").required(true).help("The tasks. With --continue, those that are done are skipped")))]
-    Run(Box<ExecArgs>),
+    Run(Box<RunArgs>),
     /// Score models and profiles on tasks that have a check
     Eval(Box<super::eval::EvalArgs>),
     /// Review uncommitted changes, a branch or a commit
@@ -100,6 +101,13 @@ pub enum Command {
     },
     #[command(name = hames_env::OUTER_COMMAND, hide = true)]
     Outer,
+}
+
+#[derive(Args)]
+#[command(mut_arg("prompt", |file| file.value_name("FILE").required(true).help("The tasks. With --continue, those that are done are skipped")))]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub exec: ExecArgs,
 }
 
 #[derive(Args)]

@@ -89,6 +89,10 @@ impl FarServer {
         if status.is_success() {
             return Ok(response);
         }
+        if status == reqwest::StatusCode::UNAUTHORIZED {
+            let why = format!("{} does not take the token in HAMES_TOKEN; set that server's own", self.url);
+            return Err(RpcError::new(ErrorCode::Invalid, why));
+        }
         Err(serde_json::from_slice(&response.bytes().await.unwrap_or_default())
             .unwrap_or_else(|_| self.lost(status)))
     }

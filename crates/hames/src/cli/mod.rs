@@ -123,7 +123,7 @@ fn dispatch() -> Result<(), Failure> {
         Command::Mcp(args) => block_on(mcp::run(*args)),
         Command::Memory(args) => block_on(memory::run(*args)),
         Command::Exec(args) => block_on(exec::run(*args, None)),
-        Command::Run(args) => block_on(tasks::run(*args)),
+        Command::Run(args) => block_on(tasks::run(args.exec)),
         Command::Eval(args) => block_on(eval::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),

@@ -99,7 +99,7 @@ impl Report {
 
     /// The id takes the answer's place.
     pub fn detached(&mut self, session: &SessionId) {
-        self.notice(&format!("the turn goes on in the daemon; `hames attach {session}` joins it"));
+        self.notice(&format!("the turn goes on; `hames attach {session}` joins it"));
         self.account.answer = Some(session.to_string());
     }
 

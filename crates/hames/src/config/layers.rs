@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{Level, Profile, Project, Table, file, is_unknown, joined, saved};
 use crate::Host;
-use crate::routing::{OF_ENDPOINT, SHARED};
-use crate::wiring::KEPT_EFFORT;
+use crate::compose::wiring::KEPT_EFFORT;
+use crate::factories::routing::{OF_ENDPOINT, SHARED};
 
 const VARIABLES: &[(&str, &str)] = &[("HAMES_MODEL", "model"), ("HAMES_BASE_URL", "base_url")];
 const LOG: &str = "the session's log";

@@ -126,7 +126,7 @@ impl Table {
     pub fn shown(&self) -> Vec<Setting> {
         let shown = |(key, Entry { value, origin, .. }): (&String, &Entry)| Setting {
             value: if ["headers", "key_command", "tool.mcp.servers."].iter().any(|part| key.contains(part))
-                || crate::credentials::is_credential(key)
+                || crate::compose::credentials::is_credential(key)
             {
                 Value::Null
             } else {

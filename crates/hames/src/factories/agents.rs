@@ -10,7 +10,7 @@ use hames_protocol::RpcError;
 use hames_protocol::methods::Setup;
 use serde::Deserialize;
 
-use crate::listing::invalid;
+use crate::runtime::invalid;
 use crate::{Part, Row, Runtime, Wiring};
 
 pub const ROW: &str = "tool.agent";

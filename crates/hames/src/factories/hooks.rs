@@ -9,8 +9,9 @@ use hames_kernel::rules::wildcard;
 use hames_protocol::methods::Loaded;
 use serde::Deserialize;
 
-use crate::config::Level;
-use crate::{Part, Row, Wiring, credentials};
+use crate::compose::credentials;
+use crate::config::{Level, suggestion};
+use crate::{Part, Row, Wiring};
 
 const ALLOWS: &str = "these hooks to run outside the sandbox with all of your rights, \
     as does whatever they start, such as tests that the agent can change";
@@ -173,6 +174,13 @@ fn runner(wiring: &Wiring) -> Runner {
 
 pub fn build(row: &Row, wiring: &Wiring) -> Result<Part, String> {
     let Settings { skip } = row.settings()?;
+    // Other agents' files gain keys that hames does not know, so only its own are held to this.
+    for (event, listed, origin, _) in wiring.table.hooks() {
+        if let Some(key) = Hook::unknown_key(listed) {
+            let hint = suggestion(key, &Vec::from_iter(Hook::KEYS.split(' ')));
+            return Err(format!("{origin}: unknown key `{key}` in `hooks.{event}`; {hint}"));
+        }
+    }
     let mut listed = [broken_files(wiring)?, wiring.foreign_rules.clone()].concat();
     if listed.is_empty() && wiring.hooks().is_empty() {
         return Ok(Part::Several(Vec::new()));

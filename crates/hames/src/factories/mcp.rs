@@ -10,8 +10,9 @@ use hames_protocol::{Hash, RpcError};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::listing::invalid;
-use crate::{Part, Row, Runtime, Wiring, credentials};
+use crate::compose::credentials;
+use crate::runtime::invalid;
+use crate::{Part, Row, Runtime, Wiring};
 
 const ALLOWS: &str = "these MCP servers to run outside the sandbox with all of your rights, \
     as does whatever they load, and to get the variables that they name";

@@ -11,8 +11,9 @@ use hames_protocol::{Budget, Event, Hash, Nanos, Outcome, Payload, RpcError, Ses
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::listing::invalid;
-use crate::{Host, Part, Row, Runtime, Wiring, builtins, routing};
+use crate::factories::{builtins, routing};
+use crate::runtime::invalid;
+use crate::{Host, Part, Row, Runtime, Wiring};
 
 /// The ways in that only this machine's user takes. A server's clients may be anyone.
 const PERSONAL: [&str; 4] = ["terminal", "web", "acp", "codex"];

@@ -7,8 +7,8 @@ use hames_agent::{Instructions, Packaged, Places, SkillTool, Skills};
 use hames_protocol::{Rule, RuleKind};
 use serde::Deserialize;
 
+use crate::compose::wiring::sorted;
 use crate::packages::Package;
-use crate::wiring::sorted;
 use crate::{Part, Row, Wiring};
 
 #[derive(Deserialize, schemars::JsonSchema)]

@@ -6,7 +6,8 @@ use hames_protocol::nanos;
 use hames_tools::web::{SEARCH, Service, WebFetch, WebSearch};
 use serde::Deserialize;
 
-use crate::{Part, Row, Wiring, routing};
+use crate::factories::routing;
+use crate::{Part, Row, Wiring};
 
 const BRAVE: &str = "https://api.search.brave.com/res/v1/web/search";
 const BRAVE_KEY: &str = "BRAVE_API_KEY";

@@ -11,8 +11,8 @@ use hames_policy::Mode;
 use hames_protocol::{Rule, RuleKind};
 use serde::Deserialize;
 
-use crate::cell::{Cell, Launchers};
 use crate::config::Time;
+use crate::factories::cell::{Cell, Launchers};
 use crate::{Part, Row, Wiring};
 
 const PATIENCE: Duration = Duration::from_secs(600);

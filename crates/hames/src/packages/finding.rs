@@ -8,7 +8,7 @@ use hames_protocol::methods::{PartRow, Setup};
 use hames_protocol::{Hash, RpcError};
 
 use super::{Cache, Lock, Package, Standing};
-use crate::listing::invalid;
+use crate::runtime::invalid;
 use crate::{Runtime, Wiring};
 
 const ALLOWS: &str = "this plugin in this project, as far as you have trusted the plugin itself";

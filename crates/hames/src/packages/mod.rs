@@ -189,6 +189,6 @@ impl Package {
         lines.extend(self.rows.whole().map(|(key, value)| format!("sets {key:?} = {value}")));
         lines.extend(self.contents.summary(&self.root()));
         lines.retain(|line| !line.is_empty());
-        crate::trust::visible(&lines.join("\n  "))
+        crate::compose::trust::visible(&lines.join("\n  "))
     }
 }

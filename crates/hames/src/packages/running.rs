@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Package, Standing, sdk};
 use crate::Wiring;
-use crate::cell::{Cell, Launchers};
+use crate::factories::cell::{Cell, Launchers};
 
 impl Package {
     fn new_plugin(&self, wiring: &Wiring) -> Result<Plugin, String> {

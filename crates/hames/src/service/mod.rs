@@ -1,4 +1,10 @@
-//! What the server asks of the runtime besides a session's parts.
+//! What the server and the commands ask of the runtime besides a session's parts.
+
+pub mod audit;
+pub mod inspect;
+pub mod listing;
+pub mod notes;
+pub mod schema;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,8 +22,8 @@ use hames_server::{Composed, Composer, Modes, SharedSetup};
 use serde_json::{Value, json};
 
 use crate::config::saved;
-use crate::listing::invalid;
-use crate::{Runtime, Wiring, audit, inspect, notes};
+use crate::runtime::invalid;
+use crate::{Runtime, Wiring};
 
 /// A session's mode, and those that its environment and its policies allow.
 pub struct Switch(pub ModeSwitch, pub Vec<Mode>);

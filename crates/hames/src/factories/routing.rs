@@ -8,7 +8,8 @@ use hames_models::{Choice, Providers, Settings as ModelSettings};
 use serde_json::{Value, json};
 
 use crate::config::{Settings, suggestion};
-use crate::{Row, Wiring, builtins};
+use crate::factories::builtins;
+use crate::{Row, Wiring};
 
 /// The built-in implementation of the row `model`.
 pub const HTTP: &str = "http";
@@ -113,7 +114,7 @@ pub fn models(main: Arc<dyn Model>, rows: &[Row], wiring: &Wiring) -> Result<Mod
     };
     let role = |(role, name): (&String, &String)| match ROLES
         .iter()
-        .chain(&crate::delegating::MODEL_ALIASES)
+        .chain(&crate::compose::delegating::MODEL_ALIASES)
         .any(|known| known == role)
     {
         true => Ok((role.clone(), named(&format!("roles.{role}"), name)?)),

@@ -6,8 +6,9 @@ use hames_protocol::Hash;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::compose::credentials;
 use crate::config::{Patch, Project, profile};
-use crate::{Host, Wiring, credentials};
+use crate::{Host, Wiring};
 
 const PROFILE: &str = "setting:profile";
 const PATCHES: &str = "setting:patches";

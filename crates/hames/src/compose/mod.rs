@@ -1,4 +1,14 @@
-//! Resolves the rows into the parts that a session opens with.
+//! Resolves the rows into the parts that a session opens with: `wiring` says what the configuration comes to, and
+//! `assembly` builds a lineup from that.
+
+pub mod assembly;
+pub mod credentials;
+pub mod delegating;
+pub mod identity;
+pub mod kept;
+pub mod plugged;
+pub mod trust;
+pub mod wiring;
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,13 +24,14 @@ use hames_protocol::{Hash, ModelProfile, Rule, RuleKind};
 use hames_server::{Composed, SharedSetup};
 use serde_json::json;
 
-use crate::assembly::Assembly;
+use self::assembly::Assembly;
+use self::wiring::KEPT_EFFORT;
 use crate::config::{DEFAULTS, suggestion};
-use crate::handover::Handover;
+use crate::factories::handover::Handover;
+use crate::factories::routing;
 use crate::packages::Package;
 use crate::service::Switch;
-use crate::wiring::KEPT_EFFORT;
-use crate::{Row, Runtime, Wiring, credentials, kept, routing};
+use crate::{Row, Runtime, Wiring};
 
 /// What a factory makes.
 #[derive(Clone)]

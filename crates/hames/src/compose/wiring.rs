@@ -15,12 +15,14 @@ use hames_policy::{Mode, ModeSwitch, Permissions};
 use hames_protocol::methods::{Loaded, Setup, Untrusted};
 use hames_protocol::{ModelProfile, Rule};
 
-use crate::cell::Ground;
+use crate::compose::kept;
 use crate::config::{
     Effect, Foreign, Level, Managed, Patch, Profile, Project, Settings, Table, Written, profile,
 };
+use crate::factories::cell::Ground;
+use crate::factories::{builtins, routing};
 use crate::packages::{Package, Standing};
-use crate::{Host, Row, Runtime, builtins, kept, routing};
+use crate::{Host, Row, Runtime};
 
 /// The key under which a session keeps its effort.
 pub const KEPT_EFFORT: &str = "setting:effort";
@@ -284,9 +286,13 @@ impl<'a> Wiring<'a> {
             Some(managed) => Err(managed.refusal(&format!("running {what} outside the sandbox"))),
             None => Ok(Arc::new(hames_env::Outside::new(
                 self.host.binary.clone(),
-                crate::credentials::without_provider_keys(self),
+                crate::compose::credentials::without_provider_keys(self),
             ))),
         }
+    }
+
+    pub(crate) fn all_rules(&self) -> Rules {
+        sorted(self.rules.iter().chain(self.managed.iter().flat_map(|managed| &managed.rules)))
     }
 
     pub(crate) fn home(&self) -> Option<PathBuf> {

@@ -10,8 +10,9 @@ use hames_store::scan;
 use serde::Deserialize;
 
 use crate::config::{Time, suggestion};
+use crate::factories::{environment, routing};
 use crate::packages::{Package, Standing};
-use crate::{Part, Row, Runtime, Wiring, environment, routing};
+use crate::{Part, Row, Runtime, Wiring};
 
 /// The keys that hames reads itself in a row of a plugin's.
 #[derive(Default, Deserialize, schemars::JsonSchema)]

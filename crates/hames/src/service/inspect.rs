@@ -1,17 +1,21 @@
-//! The sandbox and the policies, outside of any session.
+//! What a session would get, for the commands that open none.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use hames_env::Protection;
+use hames_kernel::Secrets;
 use hames_kernel::parts::{Decision, Env, Policy, PolicyRequest};
 use hames_protocol::methods::Setup;
 use hames_protocol::{Effects, RpcError, Rule, RuleKind};
+use hames_store::identity::{Agent, Identity};
 use serde_json::json;
 
+use crate::compose::credentials;
 use crate::config::{Effect, Project, Written, absolute};
-use crate::listing::invalid;
-use crate::{Part, Row, Runtime, Wiring, environment};
+use crate::factories::environment;
+use crate::runtime::invalid;
+use crate::{Part, Row, Runtime, Wiring};
 
 /// The environment that a session would get.
 pub struct Sandbox {
@@ -30,6 +34,30 @@ pub fn line(Written { effect, rule, origin, .. }: &Written) -> String {
 /// For the `hames` binary.
 #[doc(hidden)]
 impl Runtime {
+    fn wired<T>(
+        &self,
+        setup: &Setup,
+        work: impl FnOnce(&[Row], &Wiring) -> Result<T, String>,
+    ) -> Result<T, RpcError> {
+        Wiring::resolve(self, setup, None).and_then(|(rows, wiring)| work(&rows, &wiring)).map_err(invalid)
+    }
+
+    pub fn identity(&self, setup: &Setup) -> Result<Identity, RpcError> {
+        self.wired(setup, |_, wiring| wiring.identity())
+    }
+
+    pub fn agent(&self, setup: &Setup) -> Result<Arc<Agent>, RpcError> {
+        self.wired(setup, |_, wiring| wiring.agent())
+    }
+
+    pub fn project(&self, setup: &Setup) -> Result<PathBuf, RpcError> {
+        self.wired(setup, |_, wiring| Ok(wiring.project.clone()))
+    }
+
+    pub fn secrets(&self, setup: &Setup) -> Result<Secrets, RpcError> {
+        self.wired(setup, |_, wiring| Ok(credentials::secrets(wiring)))
+    }
+
     fn environment(&self, rows: &[Row], wiring: &Wiring) -> Result<Sandbox, String> {
         let row = rows.iter().find(|row| row.id == "env").ok_or("there is no row `env`")?;
         let (env, protection) =
@@ -42,9 +70,7 @@ impl Runtime {
 
     /// The environment that `setup` configures.
     pub fn sandbox(&self, setup: &Setup) -> Result<Sandbox, RpcError> {
-        Wiring::resolve(self, setup, None)
-            .and_then(|(rows, wiring)| self.environment(&rows, &wiring))
-            .map_err(invalid)
+        self.wired(setup, |rows, wiring| self.environment(rows, wiring))
     }
 
     /// Where a project's caches and checkpoints are kept.
@@ -54,8 +80,7 @@ impl Runtime {
 
     /// Withdraws all trust from the project.
     pub fn distrust(&self, setup: &Setup) -> Result<(), RpcError> {
-        let bare = Setup { bare: true, ..setup.clone() };
-        Wiring::resolve(self, &bare, None).and_then(|(_, wiring)| wiring.own.distrust()).map_err(invalid)
+        self.wired(&Setup { bare: true, ..setup.clone() }, |_, wiring| wiring.own.distrust())
     }
 
     /// The decision on a command, or on a rule such as `write(/etc/hosts)`, and then the rules behind it.

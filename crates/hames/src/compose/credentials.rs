@@ -54,7 +54,7 @@ const OTHER_PROVIDER_KEYS: &[&str] = &[
     "HAMES_TOKEN",
     "HAMES_FLEET_SECRET",
     crate::factories::postgres::URL_VARIABLE,
-    crate::record::IDENTITY_KEY,
+    crate::compose::identity::IDENTITY_KEY,
     "AWS_BEARER_TOKEN_BEDROCK",
     "AZURE_OPENAI_AD_TOKEN",
     "CLAUDE_CODE_OAUTH_TOKEN",

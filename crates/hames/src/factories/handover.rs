@@ -14,8 +14,9 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 
+use crate::Wiring;
+use crate::compose::credentials;
 use crate::config::Managed;
-use crate::{Wiring, credentials};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

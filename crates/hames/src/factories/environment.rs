@@ -10,9 +10,11 @@ use hames_policy::Mode;
 use hames_protocol::{Rule, RuleKind};
 use serde::Deserialize;
 
+use crate::compose::credentials;
+use crate::compose::wiring::sorted;
 use crate::config::profile;
-use crate::wiring::sorted;
-use crate::{Host, Row, Wiring, builtins, credentials};
+use crate::factories::builtins;
+use crate::{Host, Row, Wiring};
 
 pub const LOCAL: &str = "local";
 

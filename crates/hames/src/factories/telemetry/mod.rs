@@ -76,7 +76,7 @@ impl Telemetry {
         Ok(Self {
             collector,
             spans: Mutex::new(Spans::new(
-                content.then(|| crate::credentials::secrets(wiring)),
+                content.then(|| crate::compose::credentials::secrets(wiring)),
                 wiring.logged.cloned().unwrap_or_default(),
             )),
             posts: Mutex::default(),

@@ -3,7 +3,8 @@
 use hames_protocol::Hash;
 use hames_protocol::methods::{Setup, Untrusted};
 
-use crate::{Runtime, Wiring, builtins};
+use crate::factories::builtins;
+use crate::{Runtime, Wiring};
 
 impl Wiring<'_> {
     /// Whether the user has trusted `text`, which the project has in `origin`. If not, it is offered for their trust,

@@ -11,8 +11,10 @@ use hames_kernel::rules::allows;
 use hames_policy::Mode;
 use hames_protocol::{Rule, RuleKind};
 
+use crate::Wiring;
+use crate::compose::credentials;
 use crate::config::absolute;
-use crate::{Wiring, credentials, environment};
+use crate::factories::environment;
 
 type Made = Result<Arc<dyn Launcher>, String>;
 

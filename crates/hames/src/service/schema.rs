@@ -6,9 +6,11 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::config::Settings;
-use crate::listing::invalid;
-use crate::{Row, Runtime, Wiring, environment, factories, plugged, record, routing, telemetry};
+use crate::compose::plugged;
+use crate::config::{DEFAULTS, Settings};
+use crate::factories::{checkpoints, environment, routing, telemetry};
+use crate::runtime::invalid;
+use crate::{Row, Runtime, Wiring, factories};
 
 fn properties<T: JsonSchema>(generator: &mut SchemaGenerator) -> Map<String, Value> {
     T::json_schema(generator).get("properties").and_then(Value::as_object).cloned().unwrap_or_default()
@@ -21,7 +23,7 @@ fn of_built_in(implementation: &str, generator: &mut SchemaGenerator) -> Map<Str
         "remote" => properties::<environment::Remote>,
         routing::HTTP => properties::<hames_models::Settings>,
         "default" => properties::<hames_agent::DefaultDriver>,
-        "shadow" => properties::<record::Settings>,
+        "shadow" => properties::<checkpoints::Settings>,
         "otel" => properties::<telemetry::Settings>,
         "prompt" => properties::<hames_agent::SystemPrompt>,
         "skills" => properties::<factories::skills::Settings>,
@@ -38,6 +40,15 @@ fn of_built_in(implementation: &str, generator: &mut SchemaGenerator) -> Map<Str
         _ => return Map::new(),
     };
     of(generator)
+}
+
+/// A row that is off is not built, so nothing else would notice a key such as `enable`.
+pub fn check_keys(row: &Row) -> Result<(), String> {
+    if row.origin != DEFAULTS || row.values().as_object().is_none_or(Map::is_empty) {
+        return Ok(());
+    }
+    let own = of_built_in(&row.implementation, &mut SchemaSettings::draft07().into_generator());
+    row.over(&own.into_iter().map(|(key, _)| (key, Value::Null)).collect(), &["enabled"]).map(drop)
 }
 
 fn of_row(row: &Row, wiring: &Wiring, generator: &mut SchemaGenerator) -> Result<Value, String> {

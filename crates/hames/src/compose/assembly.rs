@@ -11,11 +11,12 @@ use hames_protocol::methods::{PartRow, PartsChange};
 use hames_protocol::{Hash, Values};
 use hames_server::SharedSetup;
 
+use crate::compose::kept::{self, MAX_PATCHES};
+use crate::compose::wiring::Carried;
 use crate::compose::{misfit, needed};
 use crate::factories::agents;
-use crate::kept::{self, MAX_PATCHES};
-use crate::wiring::Carried;
-use crate::{Part, Row, Runtime, Wiring, builtins, routing};
+use crate::factories::{builtins, routing};
+use crate::{Part, Row, Runtime, Wiring};
 
 /// These hold a session's log, jobs and copies, so they stay for as long as it is open.
 const FIXED: [&str; 3] = ["store", "env", "checkpoints"];
@@ -101,6 +102,7 @@ impl Runtime {
                     built = old.clone();
                 }
                 _ if built.row.enabled && is_wanted(row) => built.part = Some(self.build(row, wiring)?),
+                _ if !built.row.enabled => crate::service::schema::check_keys(row)?,
                 _ => {}
             }
             match &built.part {

@@ -12,8 +12,9 @@ use hames_store::{JsonlStore, MemoryStore};
 use hames_tools as tools;
 
 use crate::config::absolute;
-use crate::telemetry::Telemetry;
-use crate::{Part, Row, Runtime, Wiring, environment, factories, routing};
+use crate::factories::telemetry::Telemetry;
+use crate::factories::{environment, routing};
+use crate::{Part, Row, Runtime, Wiring, factories};
 
 /// Each default row's id and implementation, in the order in which parts are used.
 pub const ROWS: &[(&str, &str)] = &[

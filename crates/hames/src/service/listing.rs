@@ -4,16 +4,14 @@ use std::collections::BTreeSet;
 
 use hames_models::{Catalogue, KeyFiles};
 use hames_protocol::methods::{ModelListing, ProviderListing, Setup};
-use hames_protocol::{ErrorCode, ModelProfile, Prices, RpcError};
+use hames_protocol::{ModelProfile, Prices, RpcError};
 use serde_json::Value;
 
-use crate::{Runtime, Wiring, routing};
+use crate::factories::routing;
+use crate::runtime::invalid;
+use crate::{Runtime, Wiring};
 
 const MAX_KEY_BYTES: usize = 16 << 10;
-
-pub(crate) fn invalid(message: String) -> RpcError {
-    RpcError::new(ErrorCode::Invalid, message)
-}
 
 impl Wiring<'_> {
     pub(crate) fn list_providers(&self) -> Result<Vec<ProviderListing>, String> {

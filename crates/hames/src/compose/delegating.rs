@@ -10,10 +10,12 @@ use hames_policy::Mode;
 use hames_protocol::Rule;
 use serde_json::json;
 
-use crate::assembly::{Assembly, Built};
+use crate::compose::assembly::{Assembly, Built};
+use crate::compose::credentials;
 use crate::compose::needed;
 use crate::config::{Effect, Written};
-use crate::{Part, Row, Wiring, credentials, routing};
+use crate::factories::routing;
+use crate::{Part, Row, Wiring};
 
 /// They are about the person's own session.
 const LEFT_OUT: [&str; 6] =
