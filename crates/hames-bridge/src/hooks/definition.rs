@@ -154,6 +154,17 @@ fn timeout(written: &Value, occasion: Option<Occasion>) -> Result<Duration, Stri
 }
 
 impl Hook {
+    /// What a hook, or a group of them, may have. The last is Claude Code's, and does nothing here.
+    pub const KEYS: &str = "matcher hooks type command args shell url headers allowedEnvVars server tool input \
+        if timeout async asyncRewake failClosed onFailure statusMessage";
+
+    /// The first other key in what is `listed` under an event.
+    pub fn unknown_key(listed: &Value) -> Option<&str> {
+        let written = items(listed).iter().flat_map(|group| items(&group["hooks"]).iter().chain([group]));
+        let mut keys = written.filter_map(Value::as_object).flat_map(|fields| fields.keys());
+        keys.find(|key| !Self::KEYS.split(' ').any(|known| known == *key)).map(String::as_str)
+    }
+
     /// The hooks that are `listed` under an event, with matcher groups around them or without.
     pub fn all(event: &str, listed: &Value, source: &Arc<Source>, translate: Translate) -> Vec<Self> {
         let mut all = Vec::new();

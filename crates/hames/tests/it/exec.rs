@@ -210,6 +210,14 @@ fn wrong_flags_and_keys_give_one_message_and_exit_2() {
             "[parts.\"tool.shell\"]\r\ntimeout = \"long\"",
             "c.toml:2: `parts.tool.shell.timeout`: invalid type",
         ),
+        (
+            "[parts.policy.reviewer]\nenable = true",
+            "c.toml:2: unknown key `parts.policy.reviewer.enable` for reviewer; did you mean `enabled`?",
+        ),
+        (
+            "[[hooks.PreToolUse]]\nmatchr = 'Edit'\ncommand = 'true'",
+            "c.toml: unknown key `matchr` in `hooks.PreToolUse`; did you mean `matcher`?",
+        ),
         ("mode = \"auto\"\nmodel = gpt", "c.toml:2: this is not valid TOML"),
     ];
     for (text, message) in files {
