@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import json
 import os
+import shlex
 import signal
 import sys
 import tempfile
@@ -10,10 +12,11 @@ from pathlib import Path
 
 from services import Fleet
 
+OPERATORS = ("HAMES_DATABASE_URL", "HAMES_FLEET_SECRET", "TEMPORAL_ADDRESS")
 FILE = """folder = "work"
 
 [tenants.dev]
-repositories = []   # such as "https://git.example.com/team/*"
+repositories = {repositories}   # such as "https://git.example.com/team/*"
 """
 
 
@@ -26,6 +29,13 @@ def main() -> None:
         "--folder",
         type=Path,
         help="keep fleet.toml and all data here; by default, nothing is kept",
+    )
+    parser.add_argument(
+        "--repository",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="git URLs that sessions may clone; may be repeated",
     )
     args = parser.parse_args()
     if not (os.environ.get("HAMES_MODEL") or args.folder):
@@ -42,13 +52,22 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         fleet = stack.enter_context(Fleet(folder, dict(os.environ), ui=True))
         if not fleet.file.exists():
-            fleet.file.write_text(FILE)
+            fleet.file.write_text(FILE.format(repositories=json.dumps(args.repository)))
+        elif args.repository:
+            parser.error(f"{fleet.file} is there already; add the repository to it")
         client = fleet.client(fleet.gateway(port=args.port), "dev")
         for worker in [fleet.worker("--drain", "5") for _ in range(2)]:
             stack.callback(worker.stop, signal.SIGTERM)
+        operator = folder / "bin/hames-fleet"
+        own = [f"{name}={fleet.env[name]}" for name in OPERATORS]
+        operator.touch(mode=0o700)
+        operator.write_text(
+            f'#!/bin/sh\nexport {shlex.join(own)}\nexec {shlex.join(fleet.command())} "$@"\n'
+        )
         print(f"export HAMES_URL={client.url} HAMES_TOKEN={client.token}", flush=True)
         print(
-            f"Temporal's page is http://127.0.0.1:{fleet.ui_port}, and the logs are in {folder}. Ctrl+C stops it all.",
+            f"Temporal's page is http://127.0.0.1:{fleet.ui_port}, and the logs are in {folder}/logs.\n"
+            f"{operator} runs the operator's commands, such as `batch`, on this fleet. Ctrl+C stops it all.",
             file=sys.stderr,
         )
         signal.pause()

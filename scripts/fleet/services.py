@@ -16,6 +16,8 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 NOBODY = 65534
+# In a fleet's folder, and not for tenants' eyes.
+PRIVATE = ("secret", "postgres", "temporal", "logs", "bin")
 
 
 def free_port() -> int:
@@ -179,6 +181,8 @@ class Fleet:
         if os.geteuid() == 0:
             folder.chmod(0o711)
         self.folder, self.file = folder, folder / "fleet.toml"
+        for name in ("bin", "logs", "temporal"):
+            (folder / name).mkdir(exist_ok=True)
         self.binary = os.path.abspath(os.environ["HAMES_FLEET_BIN"])
         self.postgres = Postgres(folder / "postgres")
         self.temporal_port, self.ui_port = free_port(), free_port() if ui else None
@@ -207,7 +211,7 @@ class Fleet:
             self.postgres.stop()
 
     def spawn(self, name: str, command: list[str], env: dict[str, str]) -> Process:
-        log = self.folder / f"{name}-{len(self.processes)}.log"
+        log = self.folder / f"logs/{name}-{len(self.processes)}.log"
         self.processes.append(Process(command, env, log))
         return self.processes[-1]
 
@@ -217,7 +221,7 @@ class Fleet:
             "--port",
             str(self.temporal_port),
             "-f",
-            str(self.folder / "temporal.db"),
+            str(self.folder / "temporal/data.db"),
         ]
         command += ["--ui-port", str(self.ui_port)] if self.ui_port else ["--headless"]
         command += [
@@ -251,7 +255,10 @@ class Fleet:
         return process.said().split()[0]
 
     def worker(self, *flags: str) -> Process:
-        process = self.spawn("worker", self.command("worker", *flags), self.env)
+        hidden = [f"--hide={self.folder / name}" for name in PRIVATE]
+        process = self.spawn(
+            "worker", self.command("worker", *hidden, *flags), self.env
+        )
         process.wait_for("a worker", lambda: "a worker for" in process.said())
         return process
 

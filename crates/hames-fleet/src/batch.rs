@@ -80,7 +80,10 @@ impl Fleet {
             let bytes = std::fs::read(&file)
                 .map_err(|error| invalid(format!("cannot read {}: {error}", file.display())))?;
             let text = encoding_rs::UTF_8.decode(&bytes).0;
-            let lines = text.lines().map(str::trim).zip(1..);
+            let text = text.replace("\r\n", "\n").replace('\t', " ");
+            // Without a space before it, `#` names a branch.
+            let lines =
+                text.split(['\n', '\r']).filter_map(|line| line.split(" #").next()).map(str::trim).zip(1..);
             let urls =
                 BTreeMap::from_iter(lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')));
             let each = |(url, line): (&str, usize)| {
@@ -93,6 +96,9 @@ impl Fleet {
                     .map_err(|why| invalid(format!("{}:{line}: {why}", file.display())))
             };
             sessions = urls.into_iter().map(each).collect::<Result<_>>()?;
+        }
+        if sessions.iter().any(Terms::pushes_nowhere) {
+            return Err(invalid("`push` needs a repository; list some with --repositories"));
         }
         if !(1..=MAX_REPOSITORIES).contains(&sessions.len()) || prompt.trim().is_empty() {
             return Err(invalid(format!(

@@ -33,6 +33,9 @@ pub struct Config {
     pub tenants: BTreeMap<String, Tenant>,
     #[serde(skip)]
     pub file: PathBuf,
+    /// What else of this machine's no command may read.
+    #[serde(skip)]
+    pub hidden: Vec<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -56,7 +59,7 @@ pub struct Tenant {
 impl Default for Config {
     fn default() -> Self {
         let number = |value| NonZeroU16::new(value).unwrap_or(NonZeroU16::MIN);
-        let (config, policy, variables, rates, tenants, file) = Default::default();
+        let (config, policy, variables, rates, tenants, file, hidden) = Default::default();
         Self {
             folder: "/var/lib/hames-fleet".into(),
             queue: "hames".into(),
@@ -70,6 +73,7 @@ impl Default for Config {
             rates,
             tenants,
             file,
+            hidden,
         }
     }
 }
@@ -104,6 +108,9 @@ impl Config {
         let mut config = Self { file, ..toml::from_str(text).map_err(|error| error.to_string())? };
         if config.tenants.is_empty() {
             return Err("there is no tenant; add a table such as [tenants.acme]".into());
+        }
+        if config.queue.trim().is_empty() {
+            return Err("`queue` is empty; name a task queue, or leave the key out".into());
         }
         config.tenants.keys().try_for_each(|name| check_name("a tenant", name))?;
         let is_wrong =
@@ -175,6 +182,7 @@ mod tests {
             ("", "no tenant"),
             ("[tenants.'../x']", "cannot name"),
             ("[tenants.a]\nconcurency = 1", "line 2"),
+            ("queue = ''\n[tenants.a]", "`queue` is empty"),
             ("timeout = 0", "nonzero"),
             ("[tenants.a]\ndaily_budget_usd = -1", "of a must be above 0"),
         ];

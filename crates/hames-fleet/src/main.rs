@@ -10,6 +10,7 @@ mod gateway;
 mod mailbox;
 mod metrics;
 mod registry;
+mod results;
 mod site;
 mod terms;
 mod vault;
@@ -69,6 +70,9 @@ enum Command {
         /// At a signal, give calls this long to end before their sessions move on
         #[arg(long, value_name = "SECONDS", default_value_t = 60)]
         drain: u32,
+        /// Keep commands from reading this file or folder, such as one with the fleet's secret; may be repeated
+        #[arg(long, value_name = "PATH", value_parser = existing)]
+        hide: Vec<PathBuf>,
         /// Serve /metrics here
         #[arg(long, value_name = "[IP:]PORT", value_parser = address)]
         metrics: Option<SocketAddr>,
@@ -79,6 +83,8 @@ enum Command {
     Keys,
     /// Run one task over many repositories, now or on a schedule
     Batch(batch::BatchArgs),
+    /// Print each session of a batch, its outcome and its repository. Fails unless all are done
+    Results { tenant: String, name: String },
     #[command(name = hames_env::HELPER_COMMAND, hide = true)]
     Helper {
         #[arg(long)]
@@ -91,6 +97,11 @@ enum Command {
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.parse::<u16>().map(|port| (Ipv4Addr::LOCALHOST, port).into());
     port.or_else(|_| text.parse()).map_err(|_| "expected a port, or such as 127.0.0.1:8080")
+}
+
+/// A sandbox can hide only what is there when it starts.
+fn existing(path: &str) -> std::io::Result<PathBuf> {
+    std::fs::canonicalize(path)
 }
 
 async fn bind(address: SocketAddr) -> Result<TcpListener, String> {
@@ -130,7 +141,9 @@ async fn run(Cli { fleet: file, command }: Cli) -> Result<(), Box<dyn std::error
             );
             gateway::run(fleet, bind(http).await?, guard, stop_signal()?).await?;
         }
-        Command::Worker { sessions, drain, metrics } => {
+        Command::Worker { sessions, drain, hide, metrics } => {
+            let mut config = config;
+            config.hidden = hide;
             let fleet = join(config, Duration::MAX, metrics).await?;
             worker::run(fleet, sessions.get(), Duration::from_secs(drain.into()), stop_signal()?).await?;
         }
@@ -145,6 +158,9 @@ async fn run(Cli { fleet: file, command }: Cli) -> Result<(), Box<dyn std::error
         }
         Command::Batch(args) => {
             println!("{}", join(config, CLIENT_PATIENCE, None).await?.submit(args).await?)
+        }
+        Command::Results { tenant, name } => {
+            results::print(&*join(config, CLIENT_PATIENCE, None).await?, &tenant, &name).await?
         }
         Command::Helper { .. } | Command::Outer => {}
     }

@@ -52,6 +52,7 @@ fn policy(fleet: &Fleet, root: &Path, name: &str) -> Result<String> {
     let credentials = homes.flat_map(|home| hames_env::CREDENTIALS.iter().map(|path| Some(home.join(path))));
     let hidden =
         others.chain(credentials).chain([Some(config.file.clone()), config.config.clone()]).flatten();
+    let hidden = hidden.chain(config.hidden.clone());
     let denied = hidden.map(|path| format!("read({})", path.display())).chain(["port(*)".into()]);
     let mut policy = json!({
         "unsandboxed": false,

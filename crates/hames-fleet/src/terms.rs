@@ -158,6 +158,10 @@ impl Terms {
         }
     }
 
+    pub fn pushes_nowhere(&self) -> bool {
+        self.repository().is_none() && self.settings.get(PUSH) == Some(&Value::Bool(true))
+    }
+
     /// What a resume brings is laid over what the session has. Its profile, repository and labels stay.
     pub fn amend(&mut self, mut new: Self) {
         new.settings.remove(REPOSITORY);

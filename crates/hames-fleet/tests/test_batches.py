@@ -14,7 +14,7 @@ def test_a_batch_pushes_a_branch_to_each_repository_and_runs_once(
     world.worker()
     urls = [world.repository(name) for name in "abc"]
     (file := tmp_path / "repositories").write_text(
-        "\r\n".join(["\ufeff# ours", *urls, "", f"{urls[0]}-gone"])
+        "\r\n".join(["\ufeff# ours", *urls, "", f"{urls[0]}-gone # old"])
     )
     flags = (
         "--repositories",
@@ -42,10 +42,16 @@ def test_a_batch_pushes_a_branch_to_each_repository_and_runs_once(
             f"hames/{sessions[url]}:NEWS",
         ]
         assert subprocess.check_output(show) == b"new\n"
-    assert (
-        "cannot clone"
-        in world.logged(sessions[f"{urls[0]}-gone"], "turn.ended")[0]["error"]
-    )
+    results = world.fleet.run("results", world.tenant, "news")
+    rows = [line.split("\t") for line in results.stdout.splitlines()]
+    assert {url: (session, outcome) for session, outcome, url, _ in rows} == {
+        url: (session, "done" if url in urls else "failed")
+        for url, session in sessions.items()
+    }
+    assert "cannot clone" in results.stdout and results.returncode == 1
+    assert "1 of 4 sessions are not done" in results.stderr
+    nowhere = world.fleet.run(*command[:2], "other", "say hi", "--set", "push=true")
+    assert "needs a repository" in nowhere.stderr
 
 
 def test_a_schedule_makes_new_sessions_at_each_run(world: World) -> None:

@@ -99,6 +99,22 @@ def test_an_approval_holds_no_worker_and_is_answered_at_another_gateway(
     assert first.call("session/audit", session=session)["integrity"] == "verified"
 
 
+def test_a_call_goes_to_the_client_that_has_resumed_its_session(world: World) -> None:
+    client = world.start()
+    world.worker()
+    tools = [{"name": "refund", "description": "Pays back.", "parameters": {}}]
+    session = world.create(
+        tools=tools, config={"permissions": {"allow": ["tool(refund)"]}}
+    )
+    clients = [Client(client.url, client.token) for _ in range(3)]
+    streams = [each.listen() for each in clients]
+    clients[1].call("session/resume", session=session)
+    for each in clients:
+        each.call("tools/register", names=["refund"])
+    client.call("turn/start", session=session, text=call("refund"))
+    assert next(streams[1])["params"]["session"] == session
+
+
 def test_no_key_or_prompt_reaches_temporal_and_no_key_the_database(
     world: World,
 ) -> None:

@@ -44,6 +44,7 @@ def test_a_tenant_finds_nothing_of_another_by_any_method_or_command(
         call("read", path=f"{folder}/plan"),
         shell(f"cat {folder}/plan {world.fleet.file}"),
         shell("env"),
+        shell(f"cd {world.fleet.folder}; cat secret postgres/password logs/*"),
         call("write", path=f"{folder}/plan", content="changed"),
     ]
     answer = world.run(session, *script)["answer"]
@@ -54,6 +55,8 @@ def test_a_tenant_finds_nothing_of_another_by_any_method_or_command(
         word in answer
         for word in ["hidden\n", "[tenants", "HAMES_FLEET", "DATABASE", "TEMPORAL"]
     )
+    private = [world.fleet.env["HAMES_FLEET_SECRET"], world.fleet.postgres.password]
+    assert not any(word in answer for word in [*private, "a worker for"])
     assert "+hidden" in rival.call("session/diff", session=theirs)
     assert (
         rival.call("turn/start", session=theirs, text=shell("cat plan"), wait=True)[

@@ -77,15 +77,15 @@ impl Caller {
         }
         dispatch! {
             InitializeParams p => server.initialize(&p.versions),
-            CreateParams p => server.create(p.setup, peer).await,
-            ResumeParams p => server.resume(p, peer).await,
+            CreateParams p => server.create(p.setup, peer).await.inspect(|opened| peer.note_opened(opened)),
+            ResumeParams p => server.resume(p, peer).await.inspect(|opened| peer.note_opened(opened)),
             SubscribeParams p => self.subscribe(p).await,
             UnsubscribeParams p => { self.unsubscribe(&p.session); Ok(()) },
             StatusParams p => self.status(p).await,
             ConfigureParams p => server.configure(p).await,
             ContextParams p => server.slot(&p.session)?.host.set_fragments(p.fragments).map_err(invalid),
             DetachParams p => server.slot(&p.session).map(|slot| *slot.owner.lock() = Weak::new()),
-            CloseParams p => Ok(server.close(&p.session).await),
+            CloseParams p => { peer.opened.lock().remove(&p.session); Ok(server.close(&p.session).await) },
             FindParams p => server.find(p).await,
             ListParams p => server.list(p).await,
             SearchParams p => store.search(&p.query, p.limit.unwrap_or(DEFAULT_LIMIT)).await.map_err(store_error),

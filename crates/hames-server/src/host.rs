@@ -98,9 +98,9 @@ impl Host {
                 let registered = self.peers.registered.notified();
                 let offering =
                     self.peers.connected().into_iter().filter(|peer| peer.tools.lock().contains(&wanted));
-                match offering
-                    .min_by_key(|peer| (!peer.subscriptions.lock().contains_key(session), peer.load()))
-                {
+                match offering.min_by_key(|peer| {
+                    (!peer.attends(session), !peer.subscriptions.lock().contains_key(session), peer.load())
+                }) {
                     Some(peer) => return peer,
                     None => registered.await,
                 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hames_protocol::methods::{Ask, ReplyParams};
+use hames_protocol::methods::{Ask, OpenResponse, ReplyParams};
 use hames_protocol::{ErrorCode, Notification, RpcError, SessionId};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -20,6 +20,8 @@ pub struct Peer {
     last_id: AtomicU64,
     /// Each with what ends it.
     pub subscriptions: Mutex<HashMap<SessionId, CancellationToken>>,
+    /// The sessions that it has created or resumed, and not closed.
+    pub opened: Mutex<HashSet<SessionId>>,
     /// The host and name of each tool that it offers.
     pub tools: Mutex<HashSet<(String, String)>>,
     pub gone: CancellationToken,
@@ -37,8 +39,8 @@ pub struct Asked<'a> {
 impl Peer {
     pub fn new() -> (Self, mpsc::Receiver<Notification>) {
         let (sender, receiver) = mpsc::channel(QUEUE);
-        let (asked, last_id, subscriptions, tools, gone) = Default::default();
-        (Self { sender, asked, last_id, subscriptions, tools, gone }, receiver)
+        let (asked, last_id, subscriptions, opened, tools, gone) = Default::default();
+        (Self { sender, asked, last_id, subscriptions, opened, tools, gone }, receiver)
     }
 
     /// Says whether the client is still there.
@@ -61,6 +63,15 @@ impl Peer {
         let message =
             || format!("request {id} waits for no answer from this connection; it may have been cancelled");
         waiting.ok_or_else(|| RpcError::new(ErrorCode::NotFound, message()))
+    }
+
+    pub fn note_opened(&self, opened: &OpenResponse) {
+        self.opened.lock().insert(opened.session.clone());
+    }
+
+    /// Whether it has opened the session or follows it. Another client may have a tool of the same name only for its own.
+    pub fn attends(&self, session: &SessionId) -> bool {
+        self.opened.lock().contains(session) || self.subscriptions.lock().contains_key(session)
     }
 
     /// How many requests it has yet to answer.

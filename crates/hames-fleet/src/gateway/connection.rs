@@ -115,12 +115,12 @@ impl Caller {
         dispatch! {
             local: InitializeParams, SearchParams, EventsParams, BlobParams, RequestParams, CostParams;
             forwarded: RewriteParams, InputParams, WithdrawParams, InterruptParams, JudgeParams, FileSearchParams, StopJobParams;
-            CreateParams p => self.create(p.setup).await,
-            ResumeParams p => self.resume(p).await,
+            CreateParams p => self.note_opened(self.create(p.setup).await?).await,
+            ResumeParams p => self.note_opened(self.resume(p).await?).await,
             StatusParams p => self.status(&p.session).await,
             ConfigureParams p => self.configure(p).await,
             ContextParams p => self.set_context(p).await,
-            CloseParams p => self.close(&p.session).await,
+            CloseParams p => { self.peer.opened.lock().remove(&p.session); self.note_left(&p.session).await?; self.close(&p.session).await },
             DeleteParams p => self.delete(p).await,
             ForkParams p => self.fork(p).await,
             DiffParams p => self.diff(p).await,

@@ -55,6 +55,9 @@ impl Caller {
 
     pub async fn create(&self, setup: Setup) -> Result<OpenResponse> {
         let (terms, address) = (self.admit(setup)?, self.address(&hames_kernel::new_session_id()));
+        if terms.pushes_nowhere() {
+            return Err(invalid("`push` needs the setting `repository`, a git URL"));
+        }
         self.desk.site.check(&terms)?;
         self.desk.fleet.register(&address, &terms).await?;
         let opened = self.ask(&address.session, OPEN, &json!({})).await;

@@ -41,7 +41,7 @@ impl Caller {
             .inspect(|earlier| earlier.dropped.cancel());
         // Before the response, so that the writer knows of this follower by the time that a turn starts.
         let news = self.desk.store.follow(&session, after);
-        self.note_watching(&[session.as_str()], true).await?;
+        self.note_watching(&[session.as_str()]).await?;
         let caller = self.clone();
         tokio::spawn(own.dropped.run_until_cancelled_owned(async move {
             let mut carrier = Carrier {
@@ -57,14 +57,14 @@ impl Caller {
             }
             caller.peer.tell(Notification::Closed { session: session.clone() }).await;
             caller.subscriptions.lock().remove(&session);
-            let _or_it_ends_with_the_connection = caller.note_watching(&[session.as_str()], false).await;
+            let _or_it_ends_with_the_connection = caller.note_left(&session).await;
         }));
         Ok(())
     }
 
     pub async fn unsubscribe(&self, session: &SessionId) -> Result {
         self.subscriptions.lock().remove(session).inspect(|subscription| subscription.dropped.cancel());
-        self.note_watching(&[session.as_str()], false).await
+        self.note_left(session).await
     }
 }
 

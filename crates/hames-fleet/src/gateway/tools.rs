@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use hames_protocol::methods::{Ask, RegisterParams};
+use hames_protocol::SessionId;
+use hames_protocol::methods::{Ask, OpenResponse, RegisterParams};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -41,8 +42,9 @@ impl Caller {
         if !self.offers_tools.swap(true, SeqCst) {
             let news = fleet.database.listen(&calls_topic(self.id));
             tokio::spawn(self.clone().serve_calls(news));
-            let watched = Vec::from_iter(self.subscriptions.lock().keys().cloned());
-            self.note_watching(&Vec::from_iter(watched.iter().map(|session| session.as_str())), true).await?;
+            let mut watched = self.peer.opened.lock().clone();
+            watched.extend(self.subscriptions.lock().keys().cloned());
+            self.note_watching(&Vec::from_iter(watched.iter().map(SessionId::as_str))).await?;
         }
         let sql = "INSERT INTO fleet.offers SELECT $1, $2, $3, $4, unnest($5::text[]) ON CONFLICT DO NOTHING";
         query!(fleet, sql, self.id, fleet.database.process(), tenant, host, names)?;
@@ -53,17 +55,27 @@ impl Caller {
         Ok(())
     }
 
-    /// A call goes to a connection that watches its session, if there is one.
-    pub async fn note_watching(&self, sessions: &[&str], watches: bool) -> Result {
+    /// A call goes to a connection that has opened its session or follows it, if there is one.
+    pub async fn note_watching(&self, sessions: &[&str]) -> Result {
         let fleet = &self.desk.fleet;
-        let sql = match watches {
-            _ if !self.offers_tools.load(SeqCst) => return Ok(()),
-            true => "INSERT INTO fleet.watchers SELECT $1, $2, unnest($3::text[]) ON CONFLICT DO NOTHING",
-            false => {
-                "DELETE FROM fleet.watchers WHERE connection = $1 AND process = $2 AND session = ANY ($3)"
-            }
-        };
-        query!(fleet, sql, self.id, fleet.database.process(), sessions).map(drop)
+        if self.offers_tools.load(SeqCst) {
+            let sql = "INSERT INTO fleet.watchers SELECT $1, $2, unnest($3::text[]) ON CONFLICT DO NOTHING";
+            query!(fleet, sql, self.id, fleet.database.process(), sessions)?;
+        }
+        Ok(())
+    }
+
+    pub async fn note_opened(&self, opened: OpenResponse) -> Result<OpenResponse> {
+        self.peer.note_opened(&opened);
+        self.note_watching(&[opened.session.as_str()]).await.map(|()| opened)
+    }
+
+    pub async fn note_left(&self, session: &SessionId) -> Result {
+        if self.offers_tools.load(SeqCst) && !self.peer.attends(session) {
+            let sql = "DELETE FROM fleet.watchers WHERE connection = $1 AND session = $2";
+            query!(self.desk.fleet, sql, self.id, session.as_str())?;
+        }
+        Ok(())
     }
 
     async fn serve_calls(self: Arc<Self>, mut news: hames_store::postgres::Listener) {

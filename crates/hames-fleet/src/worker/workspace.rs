@@ -20,6 +20,7 @@ use tokio::sync::Mutex;
 use super::Worker;
 use super::custody::Custody;
 use crate::fleet::{Result, failed, invalid, query};
+use crate::results::NOT_PUSHED;
 use crate::site::Site;
 use crate::terms::Terms;
 
@@ -341,7 +342,8 @@ impl Checkpoints for Workspace {
                 (self.branch(), format!("Apply the work of hames session {}", self.custody.address.session));
             let pushed = self.git("push", &[url, &branch, &state.base, &state.tree, &message], b"").await;
             pushed.map_err(|why| {
-                format!("the branch {branch} was not pushed: {why}; session/diff has the changes")
+                let session = &self.custody.address.session;
+                format!("the branch {branch} {NOT_PUSHED}: {why}; `hames diff {session}` has the changes")
             })?;
         }
         Ok(state.lines)

@@ -65,6 +65,18 @@ fn a_read_only_call_goes_to_another_worker_with_the_same_key() {
 }
 
 #[test]
+fn a_call_goes_to_who_has_opened_its_session_without_following_it() {
+    let (world, mut setup) = (World::new(), shop("external"));
+    setup["config"]["permissions"] = json!({"allow": ["tool(charge)"]});
+    world.model.will([Answer::call("charge", json!({"cents": 5}))]);
+    let mut served = Served::start(&world, &[]);
+    let [_before, mut owner, _after] = [(); 3].map(|()| worker(&mut served, ""));
+    let session = owner.call("session/create", json!({"setup": setup}))["session"].take();
+    owner.start(&session, "pay");
+    assert_eq!(owner.asked("tool/call")["params"]["session"], session);
+}
+
+#[test]
 fn past_its_deadline_a_call_has_not_started() {
     let (world, mut setup) = (World::new(), shop("external"));
     setup["tool_wait"] = json!(0.01);
