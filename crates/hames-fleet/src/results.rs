@@ -40,7 +40,7 @@ async fn outcome(store: &dyn Store, session: &SessionId) -> Result<(String, Stri
 pub async fn print(fleet: &Fleet, tenant: &str, batch: &str) -> Result {
     fleet.tenant(tenant)?;
     let (store, labels) = (fleet.store(tenant), [("batch".into(), batch.into())].into());
-    let sessions = store.list(ListParams::default().labels(labels)).await.map_err(store_error)?;
+    let sessions = store.list(ListParams { labels, ..Default::default() }).await.map_err(store_error)?;
     let mut others = 0;
     for summary in &sessions {
         let (name, problem) = outcome(&store, &summary.session).await?;
