@@ -102,7 +102,13 @@ def test_an_approval_holds_no_worker_and_is_answered_at_another_gateway(
 def test_a_call_goes_to_the_client_that_has_resumed_its_session(world: World) -> None:
     client = world.start()
     world.worker()
-    tools = [{"name": "refund", "description": "Pays back.", "parameters": {}}]
+    tools = [
+        {
+            "name": "refund",
+            "description": "Pays back.",
+            "parameters": {"type": "object"},
+        }
+    ]
     session = world.create(
         tools=tools, config={"permissions": {"allow": ["tool(refund)"]}}
     )
