@@ -18,6 +18,8 @@ use super::web::WebArgs;
 #[derive(Parser)]
 #[command(name = "hames", version, max_term_width = 110, args_conflicts_with_subcommands = true)]
 #[command(after_help = "Start with `hames`, or for an unattended task: hames exec \"your task\"")]
+// A deferred command adds its own, and would then have each twice.
+#[command(mut_args(|flag| flag.global(false)))]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
