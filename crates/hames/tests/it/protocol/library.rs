@@ -36,3 +36,10 @@ async fn functions_are_tools_and_each_agent_has_its_own_store_and_key() {
         assert_eq!(request.header("authorization"), Some(&*format!("Bearer {key}")));
     }
 }
+
+/// No signature says this, so the snapshot of the API would not show its loss.
+const _: () = {
+    const fn crosses_threads<T: Send + Sync>() {}
+    crosses_threads::<(Agent, hames::Session, hames::Runtime, hames::Part, hames::Turn, hames::CallContext)>(
+    );
+};
