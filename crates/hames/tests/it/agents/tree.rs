@@ -56,10 +56,12 @@ fn agents_that_each_spawn_four_more_stop_at_the_budget_with_the_trees_total_with
         .account();
     let used: u64 = world.model.requests().iter().map(|request| request.raw.len() as u64 / 4 + 100).sum();
     assert!((50_000..=60_000).contains(&used) && world.session_ids().len() > 20, "{used}");
-    assert_eq!(
-        account["usage"]["input"].as_u64().unwrap() + account["usage"]["output"].as_u64().unwrap(),
-        used
-    );
+    let tokens =
+        |of: &Value| ["input", "output"].map(|key| of["usage"][key].as_u64().unwrap_or(0)).iter().sum();
+    // A smaller request may still fit as the tree stops. It is then cut off, and booked at its estimate.
+    let (booked, estimated): (u64, u64) =
+        (tokens(&account), all_events(&world, "request.failed").iter().map(tokens).sum());
+    assert!(booked <= 60_000 && booked.abs_diff(used) <= estimated, "{booked} {used} {estimated}");
     assert_eq!(all_events(&world, "turn.started").len(), all_events(&world, "turn.ended").len());
 }
 
