@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import names
 import python_api
 import rust_api
 import schemas
@@ -35,6 +36,7 @@ def fault(name: str, lines: Iterable[str]) -> str | None:
 def main() -> None:
     surfaces: dict[str, Iterable[str]] = {
         "config": schemas.config(),
+        "names": names.lines(),
         "protocol": schemas.protocol(),
         "python": python_api.lines(),
         "rust": rust_api.lines(),
