@@ -336,6 +336,7 @@ pub enum SessionsCommand {
     },
     /// Find the messages, calls and results that hold all of these words, in every session
     Search {
+        /// An event must hold all of them
         #[arg(required = true)]
         words: Vec<String>,
         #[command(flatten)]
@@ -402,6 +403,7 @@ pub enum SessionsCommand {
     },
     /// Delete sessions for good
     Delete {
+        /// The sessions; the start of an id is enough
         #[arg(required = true)]
         ids: Vec<String>,
     },

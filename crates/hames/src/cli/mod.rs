@@ -23,6 +23,7 @@ mod logs;
 mod mcp;
 mod memory;
 mod models;
+mod order;
 mod output;
 mod parts;
 mod piped;
@@ -46,7 +47,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 use hames_protocol::methods::Way;
 use hames_protocol::{ErrorCode, RpcError};
 
@@ -92,7 +93,11 @@ fn dispatch() -> Result<(), Failure> {
     if arguments.next().is_some_and(|name| Path::new(&name).ends_with("hames-codex")) {
         return block_on(codex::run(arguments.collect()));
     }
-    let Cli { command, terminal } = Cli::parse();
+    let mut cli = Cli::command();
+    let words = order::flags_last(&cli, std::env::args_os().collect());
+    let parsed = cli.try_get_matches_from_mut(words).and_then(|matches| Cli::from_arg_matches(&matches));
+    let Cli { command, terminal } = parsed.unwrap_or_else(|error| error.exit());
+    drop(cli);
     let Some(command) = command else { return block_on(terminal::run(terminal)) };
     match command {
         Command::Attach(args) if args.json || !(io::stdin().is_terminal() && io::stdout().is_terminal()) => {

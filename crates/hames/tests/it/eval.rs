@@ -299,6 +299,8 @@ fn validation_accepts_the_benchmarks_tasks_and_names_checks_that_prove_nothing()
     );
     let faults = validate().fails(1, "2 task(s)").stdout;
     assert_has(&faults, &["make  rejects the solution", "ask   passes untouched"]);
+    world.write("tasks.toml", "[a]\nprompt = 'p'\ncheck = '[ \"$ANSWER\" = 42 ]'\nsolution = 'echo 42'");
+    validate().ok();
 }
 
 #[test]

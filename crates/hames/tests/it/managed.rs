@@ -45,6 +45,8 @@ fn what_a_policy_does_not_admit_stops_hames_before_any_request() {
         under(&world, policy, args).fails(2, complaint);
     }
     world.exec(&["--policy", "missing.toml", "go"]).fails(2, "missing.toml");
+    let around = ["policy", "--policy", "missing.toml", "list", "--policy", "/dev/null"];
+    run(&mut world.hames(&around)).fails(2, "missing.toml");
     assert!(world.model.requests().is_empty());
     under(&world, "models = ['script*']\ngateways = ['http://127.0.0.1:*/v1']", &[]).ok();
 }

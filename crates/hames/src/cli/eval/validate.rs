@@ -39,7 +39,7 @@ async fn fault(bench: &Bench, task: &Task) -> Result<Option<String>, Failure> {
     let Ran { code, output } = scratch.run(solution, "", task.check_seconds).await?;
     let fault = if code == Some(0) {
         scratch
-            .judge(task, &output)
+            .judge(task, output.trim_end())
             .await?
             .map(|no| format!("rejects the solution: {}\n{}", no.reason, no.output))
     } else {

@@ -46,11 +46,18 @@ enum PluginCommand {
         json: bool,
     },
     /// Fetch a plugin again from its source, or all of them. The trusted version runs until you trust the new one
-    Update { name: Option<String> },
+    Update {
+        /// As `hames plugin list` shows it
+        name: Option<String>,
+    },
     /// Uninstall a plugin. Its data folder stays
-    Remove { name: String },
+    Remove {
+        /// As `hames plugin list` shows it
+        name: String,
+    },
     /// Read what a plugin may do, and let it run as it is now
     Trust {
+        /// As `hames plugin list` shows it
         name: String,
         /// Withdraw the trust instead
         #[arg(long)]
