@@ -62,7 +62,11 @@ async fn attempts(turn: &Turn, mut settings: RequestSettings, aside: Option<Asid
         }
         let model = chosen.clone().unwrap_or_else(|| routed.clone());
         turn.unless_halted(session.journal.store.pace(model.profile())).await??;
-        let mut attempt = begin(turn, &*model, &settings, &aside).await?;
+        let mut attempt = loop {
+            if let Some(attempt) = begin(turn, &*model, &settings, &aside).await? {
+                break attempt;
+            }
+        };
         let sent = turn.cancel.run_until_cancelled(attempt.send(session, &*model)).await;
         let mut error = match (sent, turn.check()) {
             // Also if the turn was stopped just then: it is paid for.
@@ -113,18 +117,17 @@ async fn attempts(turn: &Turn, mut settings: RequestSettings, aside: Option<Asid
 }
 
 /// Reserves, logs the request's start, and builds it from the state at that very event.
+/// `None` if the history has meanwhile outgrown the reservation.
 async fn begin(
     turn: &Turn,
     model: &dyn Model,
     settings: &RequestSettings,
     aside: &Option<Aside>,
-) -> Result<Attempt, Halt> {
+) -> Result<Option<Attempt>, Halt> {
     let (session, profile) = (&*turn.session, model.profile());
     let continues = aside.as_ref().is_none_or(|aside| aside.scope == Scope::Conversation);
-    let input = session.read(|state| {
-        let own = request::derive(state, settings, aside.as_ref()).1;
-        if continues { state.gauge.estimate(own) } else { own }
-    });
+    let estimate = |state: &State, own| if continues { state.gauge.estimate(own) } else { own };
+    let input = session.read(|state| estimate(state, request::derive(state, settings, aside.as_ref()).1));
     let reservation = budget::reserve(turn, profile, input, settings.max_output)
         .await
         .map_err(|halt| turn.stop_tree(halt))?;
@@ -140,6 +143,9 @@ async fn begin(
     let main = session.model();
     let started = |state: &State| {
         let (request, own) = request::derive(state, &settings, aside.as_ref());
+        if estimate(state, own) > input {
+            return Vec::new();
+        }
         (attempt.number, attempt.request) = (state.last.request + 1, request);
         let switch = (state.model.as_ref() != Some(main.profile())).then(|| main.profile().clone().into());
         let other = (profile != main.profile()).then(|| profile.clone());
@@ -153,9 +159,10 @@ async fn begin(
         };
         entries(Actor::Kernel, switch.into_iter().chain([started.into()]))
     };
-    if let Err(error) = session.journal.log_with(started).await {
+    let logged = session.journal.log_with(started).await;
+    if logged.is_err() || attempt.number == 0 {
         attempt.reservation.settle(session, &Usage::default(), Some(0)).await?;
-        return Err(error.into());
+        return Ok(logged.map(|()| None)?);
     }
 
     let mut loaded = HashMap::new();
@@ -176,7 +183,7 @@ async fn begin(
     }
     session.images.lock().clone_from(&loaded);
     attempt.request.images = loaded;
-    Ok(attempt)
+    Ok(Some(attempt))
 }
 
 impl Attempt {
@@ -245,17 +252,14 @@ impl Attempt {
             ..Usage::default()
         });
         let cost = usage.and_then(|usage| usage.cost(model.profile().prices.as_ref()));
-        self.reservation.settle(session, &usage.unwrap_or_default(), cost).await?;
+        let settled = self.reservation.settle(session, &usage.unwrap_or_default(), cost).await;
         let failure = RequestFailed::new(self.number, error)
             .retry_in_ms(wait.map(|wait| wait.as_millis() as u64))
             .usage(usage)
             .cost(cost);
-        Ok(session
-            .journal
-            .log_with(|_| {
-                entries(Actor::Kernel, [failure.into()].into_iter().chain(repair.map(Payload::from)))
-            })
-            .await?)
+        let payloads = [failure.into()].into_iter().chain(repair.map(Payload::from));
+        session.journal.log_with(|_| entries(Actor::Kernel, payloads)).await?;
+        settled
     }
 }
 

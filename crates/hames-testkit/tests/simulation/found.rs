@@ -92,3 +92,17 @@ fn a_side_request_does_not_keep_the_seat_that_an_agent_has_left_to_its_own() {
     tally.run(scenario);
     tally.has_reached(&["side requests of agents beside others"]);
 }
+
+#[test]
+fn a_request_that_grows_while_it_reserves_is_booked_at_its_real_size() {
+    let mut tally = Tally::default();
+    tally.run(Scenario::random(84_303));
+    tally.has_reached(&["careless acts of a driver"]);
+}
+
+#[test]
+fn a_request_that_is_cut_off_is_logged_even_if_its_claim_cannot_be_settled() {
+    let mut tally = Tally::default();
+    tally.run(Scenario::random(94_826));
+    tally.has_reached(&["failed writes to an account", "agents"]);
+}
