@@ -54,6 +54,21 @@ def test_a_batch_pushes_a_branch_to_each_repository_and_runs_once(
     assert "needs a repository" in nowhere.stderr
 
 
+def test_results_tell_of_a_refused_push(world: World, tmp_path: Path) -> None:
+    world.start()
+    world.worker()
+    url = world.repository()
+    hook = Path(url.removeprefix("file://"), "hooks/pre-receive")
+    hook.write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    (file := tmp_path / "repositories").write_text(url)
+    flags = ("--repositories", str(file), "--set", "push=true")
+    world.fleet.run("batch", world.tenant, "shut", shell("echo new > NEWS"), *flags)
+    world.fleet.ask_temporal("workflow", "result", "-w", f"{world.tenant}/batch/shut")
+    results = world.fleet.run("results", world.tenant, "shut")
+    assert (results.stdout.split("\t")[1], results.returncode) == ("unpushed", 1)
+
+
 def test_a_schedule_makes_new_sessions_at_each_run(world: World) -> None:
     client = world.start()
     world.worker()

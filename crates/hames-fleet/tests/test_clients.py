@@ -55,6 +55,14 @@ def test_the_command_line_works_there_and_keeps_its_variables(
     assert "+[]" in hames("diff", session)
     assert hames("exec", "--resume", session[:8], shell("wc -l < README")) == "2\n"
     assert not list(tmp_path.iterdir())
+    refused = subprocess.run(
+        [os.environ["HAMES_BIN"], "sessions", "list"],
+        env=env | {"HAMES_TOKEN": "wrong"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert refused.returncode == 2 and "HAMES_TOKEN" in refused.stderr
     (keys := tmp_path / "keys").write_text(world.fleet.run("keys").stdout)
     world.until_at_rest()
     assert "signatures of events 1 to" in hames(
