@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures hames at sizes far beyond the usual: long runs, floods of output and huge logs.
+"""Measures hames at sizes far beyond the usual: floods of output and huge logs.
 
 Run it on Linux after `cargo build --release`. It needs about 2.5 GB in the temp folder.
 """
@@ -19,7 +19,6 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 BINARY = Path(__file__).resolve().parents[1] / "target/release/hames"
@@ -146,15 +145,6 @@ def lengthen(log: Path, compactions: int, megabytes_each: int) -> None:
 def main() -> None:
     model = Model(("127.0.0.1", 0), Handler)
     threading.Thread(target=model.serve_forever, daemon=True).start()
-    for count in (200, 2000):
-        with tempfile.TemporaryDirectory() as root:
-            long = run(model, Path(root), [f"echo {n}" for n in range(count)])
-            resumed = run(model, Path(root), [], "--continue")
-            print(
-                f"{count} steps: start {long.start_ms:.1f} ms, "
-                f"last steps {median(long.steps_ms[-50:]):.1f} ms, "
-                f"{long.memory_mb:.0f} MB of memory, resume {resumed.start_ms:.0f} ms"
-            )
     for megabytes in (300, 3000):
         with tempfile.TemporaryDirectory() as root:
             flood = run(
