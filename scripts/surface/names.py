@@ -1,4 +1,4 @@
-"""What no schema holds: environment variables, the fleet's flags and keys, and the fields of `run.ended`."""
+"""What no schema holds: environment variables, and the fleet's flags and keys."""
 
 import re
 from collections.abc import Iterator
@@ -13,7 +13,6 @@ ITEMS = [
     ("fleet command Batch", "hames-fleet/src/batch.rs", "BatchArgs"),
     ("fleet key", "hames-fleet/src/config.rs", "Config"),
     ("fleet key tenants.*", "hames-fleet/src/config.rs", "Tenant"),
-    ("run.ended", "hames/src/cli/report.rs", "Account"),
 ]
 
 
