@@ -25,6 +25,9 @@ outputs:
   session:
     description: The path of a file for `hames sessions import`, or nothing if no session began
     value: ${{ steps.exec.outputs.session }}
+  jwks:
+    description: The public keys that signed the session, as JSON, for `hames audit verify --jwks` on another machine
+    value: ${{ steps.exec.outputs.jwks }}
   exit-code:
     description: The exit code of `hames exec`
     value: ${{ steps.exec.outputs.exit-code }}

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 USAGE = 2
@@ -141,6 +142,11 @@ def set_output(name: str, value: object) -> None:
         outputs.write(f"{name}<<{end}\n{'' if value is None else value}\n{end}\n")
 
 
+def plain(dollars: float | None) -> str | None:
+    """Without an exponent, which a shell's arithmetic does not read."""
+    return None if dollars is None else format(Decimal(str(dollars)), "f")
+
+
 def carry_out(folder: Path) -> Result:
     prompt, patch = folder / "prompt", folder / "changes.patch"
     prompt.write_bytes(os.fsencode(os.environ.pop("INPUT_PROMPT", "")))
@@ -157,6 +163,10 @@ def carry_out(folder: Path) -> Result:
         bundle = folder / "session.jsonl"
         if subprocess.call([*sessions, "export", result.session, "-o", bundle]) == 0:
             set_output("session", bundle)
+            # The runner's key is thrown away with it.
+            identity = ["hames", "identity", *configuration_in(flags)]
+            keys = subprocess.run(identity, stdout=subprocess.PIPE, check=False)
+            set_output("jwks", keys.stdout.decode().strip())
         else:
             lacking.append("session")
     try:
@@ -182,13 +192,15 @@ def main() -> int:
     finally:
         print(f"\n::{resume}::", flush=True)
     set_output("answer", result.answer)
-    set_output("cost-usd", result.cost_usd)
+    set_output("cost-usd", plain(result.cost_usd))
     set_output("exit-code", result.exit_code)
     if not result.exit_code and not result.error:
         return 0
-    reason = result.error.strip() or f"hames exited with code {result.exit_code}"
-    for plain, escaped in (("%", "%25"), ("\r", "%0D"), ("\n", "%0A")):
-        reason = reason.replace(plain, escaped)
+    reason = result.error.strip() or (
+        f"hames exited with code {result.exit_code}; the log above says why"
+    )
+    for character, escaped in (("%", "%25"), ("\r", "%0D"), ("\n", "%0A")):
+        reason = reason.replace(character, escaped)
     print(f"::error::{reason}")
     return result.exit_code or 1
 

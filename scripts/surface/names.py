@@ -1,4 +1,4 @@
-"""What no schema holds: environment variables, and the fleet's flags and keys."""
+"""What no schema holds: environment variables, the keys of task files, the Action's names, and the fleet's flags and keys."""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +8,10 @@ CRATES = Path(__file__).resolve().parents[2] / "crates"
 # Marks a command's processes, for hames alone to read.
 INTERNAL = {"HAMES_JOB"}
 ITEMS = [
+    ("eval key", "hames/src/cli/eval/tasks.rs", "Written"),
+    ("terminal.toml key", "hames-tui/src/lib.rs", "Preferences"),
+    ("run key", "hames-agent/src/team/graph.rs", "Graph"),
+    ("run key task", "hames-agent/src/team/graph.rs", "Task"),
     ("fleet flag", "hames-fleet/src/main.rs", "Cli"),
     ("fleet command", "hames-fleet/src/main.rs", "Command"),
     ("fleet command Batch", "hames-fleet/src/batch.rs", "BatchArgs"),
@@ -39,3 +43,8 @@ def lines() -> Iterator[str]:
         yield from (f"variable {name}" for name in found - INTERNAL)
     for title, path, name in ITEMS:
         yield from (f"{title} {member}" for member in members(path, name))
+    action = (CRATES.parent / "action.yml").read_text()
+    for side, body in re.findall(r"(?m)^(input|output)s:\n((?: .*\n)+)", action):
+        yield from (
+            f"action {side} {name}" for name in re.findall(r"(?m)^  ([\w-]+):", body)
+        )

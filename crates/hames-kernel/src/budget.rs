@@ -11,6 +11,8 @@ use crate::journal::now_ms;
 use crate::parts::{Claim, Grant, Limits, Weights};
 use crate::{Halt, Session, State, Turn};
 
+/// How the error of a turn names the cap that all sessions share.
+pub const DAILY_BUDGET: &str = "daily budget";
 /// A reply with less room than this is not worth paying the input for.
 const LEAST_OUTPUT: u64 = 128;
 /// For a model whose own limit is unknown. Providers refuse a limit above theirs.
@@ -123,7 +125,7 @@ impl Account {
         let (name, key) = match self.kind {
             Kind::Tokens => ("budget", "--budget-tokens"),
             Kind::Money => ("budget", "--budget-usd"),
-            Kind::DailyMoney => ("daily budget", "daily_budget_usd"),
+            Kind::DailyMoney => (DAILY_BUDGET, "daily_budget_usd"),
         };
         Halt::Limit(format!(
             "stopped at the {name} of {}: {} spent, and the next request may take {}; go on with --continue and a higher {key}",

@@ -49,6 +49,7 @@ mod wake;
 mod window;
 
 pub use approval::NOBODY_THERE;
+pub use budget::DAILY_BUDGET;
 pub use call::CallContext;
 pub use clip::{Clip, shorten};
 pub use declared::{Declared, describe_call, read_result};

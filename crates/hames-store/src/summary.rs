@@ -51,6 +51,13 @@ pub fn absorb(summary: &mut SessionSummary, parked: &mut Parked, event: &Event) 
             }
             return Some(text);
         }
+        // Such a turn has no prompt.
+        Payload::TurnStarted(started)
+            if summary.title.is_empty() && !summary.labels.contains_key(AGENT_OF) =>
+        {
+            summary.title =
+                started.options.call.map(|call| format!("A call of {}", call.tool)).unwrap_or_default()
+        }
         Payload::RequestFinished(finished) => {
             let calls = finished.reply.calls.iter().map(|call| format!("\n{} {}", call.name, call.arguments));
             return Some(finished.reply.text.clone() + &calls.collect::<String>());

@@ -1399,8 +1399,8 @@ export type MemoryNote = {
 export type MemoryCommit = {
   /** Its short hash. */
   commit: string;
-  /** When it was made, in the server's time zone. */
-  time: string;
+  /** When it was made, in milliseconds since the Unix epoch. */
+  time: number;
   /** What it did. */
   subject: string;
   /** The session or the command that it came from. */
@@ -1485,7 +1485,7 @@ export type ProviderListing = {
   /** Whether a key, or a way to get one, was found. */
   has_key: boolean;
   /** Where the key is from, or where it is looked for. */
-  key: string;
+  key_source: string;
 };
 
 /** Keeps a provider's key in a file that only the server's user can read. */

@@ -160,14 +160,18 @@ impl Library {
             return Ok(Vec::new());
         }
         let _held = self.open().await?;
-        let format = "--format=%h%x1f%ad%x1f%s%x1f%(trailers:key=Source,valueonly,separator=%x2c)";
-        let mut arguments =
-            vec!["log", "--date=format-local:%F %R", format, "--ignore-missing", "HEAD", "--"];
+        let format = "--format=%h%x1f%at%x1f%s%x1f%(trailers:key=Source,valueonly,separator=%x2c)";
+        let mut arguments = vec!["log", format, "--ignore-missing", "HEAD", "--"];
         arguments.extend(self.levels.iter().map(|(_, folder)| folder.as_str()));
         let commit = |line: &str| {
-            let [commit, time, subject, source] =
+            let [commit, seconds, subject, source]: [String; 4] =
                 std::array::from_fn(|at| line.split('\x1f').nth(at).unwrap_or_default().into());
-            MemoryCommit { commit, time, subject, source }
+            MemoryCommit {
+                commit,
+                time: seconds.parse::<u64>().unwrap_or(0).saturating_mul(1_000),
+                subject,
+                source,
+            }
         };
         Ok(self.git(&arguments).await?.lines().map(commit).collect())
     }

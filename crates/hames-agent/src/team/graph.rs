@@ -53,7 +53,8 @@ impl Task {
                 [..32]
         );
         Job {
-            message: key.clone(),
+            // Another check is news for the same agent, which still has its work.
+            message: verify.as_ref().map_or(key.clone(), |check| format!("{key}:{}", Hash::of(check))),
             key,
             name: Some(id),
             prompt,

@@ -50,7 +50,7 @@ pub struct ProviderListing {
     /// Whether a key, or a way to get one, was found.
     pub has_key: bool,
     /// Where the key is from, or where it is looked for.
-    pub key: String,
+    pub key_source: String,
 }
 
 /// Keeps a provider's key in a file that only the server's user can read.

@@ -40,8 +40,8 @@ pub struct MemoryNote {
 pub struct MemoryCommit {
     /// Its short hash.
     pub commit: String,
-    /// When it was made, in the server's time zone.
-    pub time: String,
+    /// When it was made, in milliseconds since the Unix epoch.
+    pub time: u64,
     /// What it did.
     pub subject: String,
     /// The session or the command that it came from.

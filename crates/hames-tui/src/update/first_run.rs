@@ -59,7 +59,7 @@ pub fn begin(app: &mut App) {
             let (name, url) = (provider.name.clone(), provider.base_url.clone().unwrap_or_default());
             match provider.has_key {
                 _ if is_local(&provider) => choice(&provider.name, format!("local, at {url}"), move |app| served(app, &url, Some(&name))),
-                true => choice(&provider.name, format!("has a key: {}", provider.key), move |app| key(app, &name, true)),
+                true => choice(&provider.name, format!("has a key: {}", provider.key_source), move |app| key(app, &name, true)),
                 false => choice(&provider.name, "needs an API key", move |app| key(app, &name, false)),
             }
         });

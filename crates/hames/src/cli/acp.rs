@@ -8,7 +8,7 @@ use hames_protocol::{Client, wire};
 use tokio::sync::mpsc;
 
 use super::args::AcpArgs;
-use super::exec::Signals;
+use super::signals::Signals;
 use super::{Failure, host};
 
 const MAX_PEEK_BYTES: u64 = 1 << 20;

@@ -4,7 +4,7 @@ use hames_protocol::methods::*;
 use hames_protocol::{Event, Kind, Notification, TurnEnded};
 
 use super::args::AttachArgs;
-use super::report::Report;
+use super::exec::report::Report;
 use super::{Failure, daemon, exec, host};
 
 pub async fn follow(args: AttachArgs) -> Result<(), Failure> {

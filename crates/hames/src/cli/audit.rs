@@ -1,4 +1,4 @@
-//! `hames audit` and `hames identity`.
+//! `hames audit`.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -7,12 +7,12 @@ use clap::{Args, Subcommand};
 use hames_protocol::methods::{AuditedCall, EventsParams, Setup};
 use hames_protocol::*;
 use hames_store::audit::{self, Audit};
+use hames_store::bundle;
 use hames_store::trail::Trail;
-use hames_store::{bundle, identity};
 
 use super::args::{AgentArgs, ConfigArgs};
 use super::output::{print, print_json, print_table, progress};
-use super::{Failure, exec, host, sessions};
+use super::{Failure, files, host, sessions};
 
 #[derive(Args)]
 pub struct AuditArgs {
@@ -40,48 +40,6 @@ enum AuditCommand {
         #[arg(long)]
         json: bool,
     },
-}
-
-#[derive(Args)]
-pub struct IdentityArgs {
-    #[command(subcommand)]
-    command: Option<IdentityCommand>,
-    #[command(flatten)]
-    config: ConfigArgs,
-}
-
-#[derive(Subcommand)]
-enum IdentityCommand {
-    /// Sign with a new key from now on. The old public key stays in the JWKS
-    Rotate,
-    /// Print a new private key for HAMES_IDENTITY_KEY, and keep nothing
-    New,
-    /// Print a JWT for a new agent with the configured grant, good for five minutes
-    Token {
-        /// Who it is for, such as a gateway's address
-        audience: String,
-    },
-}
-
-pub fn identity(IdentityArgs { command, config }: IdentityArgs) -> Result<(), Failure> {
-    let setup = host::setup(&config, &AgentArgs::default())?;
-    let runtime = host::runtime(&setup)?;
-    match command {
-        None => print(&format!("{:#}", runtime.identity(&setup)?.jwks())),
-        Some(IdentityCommand::New) => print(&identity::new_secret().map_err(Failure::failed)?),
-        Some(IdentityCommand::Token { audience }) => print(&runtime.agent(&setup)?.token(&audience, 300)),
-        Some(IdentityCommand::Rotate) if setup.env.contains_key("HAMES_IDENTITY_KEY") => Err(Failure::usage(
-            "the key is in HAMES_IDENTITY_KEY; put the output of `hames identity new` there",
-        )),
-        Some(IdentityCommand::Rotate) => {
-            runtime
-                .identity(&setup)?
-                .rotate()
-                .map_err(|error| Failure::failed(format!("cannot keep the new key: {error}")))?;
-            progress("hames signs with a new key; give the output of `hames identity` to whoever verifies");
-            Ok(())
-        }
-    }
 }
 
 async fn each_event(
@@ -118,7 +76,7 @@ async fn each_event(
 }
 
 fn pinned(path: &Path) -> Result<Vec<String>, Failure> {
-    let set: serde_json::Value = serde_json::from_str(&exec::read_text("--jwks", path)?)
+    let set: serde_json::Value = serde_json::from_str(&files::read_text("--jwks", path)?)
         .map_err(|error| Failure::usage(format!("--jwks: {} is not JSON: {error}", path.display())))?;
     let keys = set["keys"].as_array().into_iter().flatten().filter(|key| key["crv"] == "Ed25519");
     let keys: Vec<_> = keys.filter_map(|key| key["x"].as_str().map(String::from)).collect();

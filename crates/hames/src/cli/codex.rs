@@ -12,8 +12,9 @@ use hames_protocol::{Client, Outcome};
 use serde_json::{Value, json};
 
 use super::args::{AgentArgs, ConfigArgs};
-use super::exec::{Signals, read_text};
+use super::files::read_text;
 use super::piped::{Piped, SILENCE};
+use super::signals::Signals;
 use super::{Failure, acp, host, output};
 
 /// hames, behind the interfaces that Codex's SDKs use

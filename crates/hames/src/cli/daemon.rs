@@ -15,9 +15,9 @@ use hames_server::transport::{self, Remote};
 use tokio::net::UnixStream;
 
 use super::args::{AgentArgs, ConfigArgs};
-use super::exec::Signals;
 use super::far::FarServer;
 use super::output::{print, print_json, progress};
+use super::signals::Signals;
 use super::{Failure, host, serve};
 
 /// Soon, so that other commands can have a detached session once its work is done.
@@ -55,8 +55,6 @@ enum DaemonCommand {
     },
     /// Stop its turns and jobs, and have it exit. Approvals go on waiting in their logs
     Stop,
-    #[command(hide = true)]
-    Run,
 }
 
 /// The daemon's files. Users of one data folder with different configuration files each get their own.
@@ -117,7 +115,7 @@ impl Place {
             .transpose()?;
         let mut command = tokio::process::Command::new(std::env::current_exe()?);
         command
-            .args(["daemon", "run"])
+            .arg("run-daemon")
             .env_clear()
             .envs(variables)
             .envs(home.map(|home| ("HAMES_HOME", home)))
@@ -192,9 +190,6 @@ async fn stopped(place: &Place) -> Result<(), Failure> {
 pub async fn run(DaemonArgs { command, config }: DaemonArgs) -> Result<(), Failure> {
     let setup = host::setup(&config, &AgentArgs::default())?;
     let place = Place::of(&setup)?;
-    if matches!(command, DaemonCommand::Run) {
-        return serve(&setup, &place).await;
-    }
     match (command, place.reach().await) {
         (DaemonCommand::Status { .. }, None) => {
             Err(Failure::failed("no daemon runs; it starts when a client needs it"))
@@ -224,7 +219,9 @@ pub async fn run(DaemonArgs { command, config }: DaemonArgs) -> Result<(), Failu
     }
 }
 
-async fn serve(setup: &Setup, place: &Place) -> Result<(), Failure> {
+pub async fn serve() -> Result<(), Failure> {
+    let setup = &host::setup(&ConfigArgs::default(), &AgentArgs::default())?;
+    let place = Place::of(setup)?;
     if place.handle.try_lock().is_err() {
         return Ok(());
     }

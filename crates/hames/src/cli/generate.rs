@@ -10,6 +10,10 @@ use super::Failure;
 use super::args::Cli;
 use super::output::print;
 
+const DESCRIPTION: &str = ".SH DESCRIPTION
+Without a command, hames opens a session in the terminal. Its commands run in a sandbox, and each step is logged.
+The options under MODEL AND LIMITS, PERMISSIONS and CONFIGURATION also go with most of the commands below.";
+
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Kind {
     Bash,
@@ -46,9 +50,15 @@ fn manual(mut hames: Command, page: &mut Vec<u8>) -> io::Result<()> {
     let man = Man::new(hames.clone());
     man.render_title(page)?;
     man.render_name_section(page)?;
-    man.render_synopsis_section(page)?;
+    writeln!(page, ".SH SYNOPSIS\n{}\n{DESCRIPTION}", usage(&hames))?;
     man.render_options_section(page)?;
-    hames.get_subcommands().try_for_each(|command| section(command, &hames, page))
+    hames.get_subcommands().try_for_each(|command| section(command, &hames, page))?;
+    page.write_all(include_bytes!("manual.roff"))
+}
+
+fn usage(command: &Command) -> String {
+    let text = command.clone().render_usage().to_string().replace("Usage:", "").replace('-', "\\-");
+    Vec::from_iter(text.lines().map(str::trim)).join("\n.br\n")
 }
 
 fn section(command: &Command, hames: &Command, page: &mut Vec<u8>) -> io::Result<()> {
@@ -62,7 +72,7 @@ fn section(command: &Command, hames: &Command, page: &mut Vec<u8>) -> io::Result
     let own = command.clone().mut_args(|flag| if is_shared(&flag) { flag.hide(true) } else { flag });
     let (whole, mut text) = (Man::new(command.clone()), Vec::new());
     whole.render_description_section(&mut text)?;
-    whole.render_synopsis_section(&mut text)?;
+    writeln!(text, ".PP\n{}", usage(command))?;
     Man::new(own).render_options_section(&mut text)?;
     if command.get_after_help().is_some() {
         whole.render_extra_section(&mut text)?;

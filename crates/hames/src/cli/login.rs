@@ -39,8 +39,8 @@ pub async fn run(LoginArgs { provider, remove, config }: &LoginArgs) -> Result<(
     let key = read_key(provider).map_err(|error| Failure::usage(format!("cannot read the key: {error}")))?;
     client.call(LoginParams { provider: provider.clone(), key, setup: setup.clone() }).await?;
     progress(&format!("kept the key in {}; `hames doctor --model {provider}/NAME` tries it", path.display()));
-    if listed.has_key && setup.env.contains_key(&listed.key) {
-        progress(&format!("{} is set, and is used instead for as long as it is", listed.key));
+    if listed.has_key && setup.env.contains_key(&listed.key_source) {
+        progress(&format!("{} is set, and is used instead for as long as it is", listed.key_source));
     }
     Ok(())
 }

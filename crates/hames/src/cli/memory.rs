@@ -91,9 +91,10 @@ pub async fn run(MemoryArgs { command, config }: MemoryArgs) -> Result<(), Failu
         }
         MemoryCommand::Log { json } => {
             let log = library.log().await.map_err(Failure::failed)?;
-            let rows = log
-                .iter()
-                .map(|entry| [&entry.commit, &entry.time, &entry.subject, &entry.source].map(String::clone));
+            let rows = log.iter().map(|entry| {
+                [&entry.commit, &super::sessions::local_time(entry.time), &entry.subject, &entry.source]
+                    .map(String::clone)
+            });
             if json { print_json(&log) } else { print_table(["commit", "time", "change", "source"], rows) }
         }
         MemoryCommand::Revert { commit } => {

@@ -1,45 +1,34 @@
-//! The command line. Each command is a client of the method table.
+//! The command line. Each command has a module, and is a client of the method table.
 
 mod acp;
 mod args;
-mod aside;
-mod atif;
 mod attach;
 mod audit;
-mod browser;
 mod codex;
+mod common;
 mod cost;
 mod daemon;
 mod doctor;
 mod eval;
 mod exec;
-mod far;
 mod generate;
-mod host;
+mod identity;
 mod import;
 mod loaded;
 mod login;
-mod logs;
 mod mcp;
 mod memory;
 mod models;
-mod order;
-mod output;
 mod parts;
-mod piped;
 mod plugin;
 mod policy;
-mod report;
+mod run;
 mod sandbox;
 mod serve;
 mod sessions;
-#[cfg(test)]
-mod surface;
-mod tasks;
 mod terminal;
-mod transcript;
+mod trust;
 mod undo;
-mod upkeep;
 mod web;
 
 use std::io::{self, IsTerminal};
@@ -47,7 +36,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::{CommandFactory, FromArgMatches};
+use common::{aside, browser, far, files, host, logs, output, piped, signals, transcript};
 use hames_protocol::methods::Way;
 use hames_protocol::{ErrorCode, RpcError};
 
@@ -93,11 +82,8 @@ fn dispatch() -> Result<(), Failure> {
     if arguments.next().is_some_and(|name| Path::new(&name).ends_with("hames-codex")) {
         return block_on(codex::run(arguments.collect()));
     }
-    let mut cli = Cli::command();
-    let words = order::flags_last(&cli, std::env::args_os().collect());
-    let parsed = cli.try_get_matches_from_mut(words).and_then(|matches| Cli::from_arg_matches(&matches));
-    let Cli { command, terminal } = parsed.unwrap_or_else(|error| error.exit());
-    drop(cli);
+    let Cli { command, terminal } =
+        args::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
     let Some(command) = command else { return block_on(terminal::run(terminal)) };
     match command {
         Command::Attach(args) if args.json || !(io::stdin().is_terminal() && io::stdout().is_terminal()) => {
@@ -109,18 +95,19 @@ fn dispatch() -> Result<(), Failure> {
         Command::Web(args) => block_on(web::run(*args)),
         Command::Acp(args) => block_on(acp::run(*args)),
         Command::Daemon(args) => block_on(daemon::run(args)),
+        Command::RunDaemon => block_on(daemon::serve()),
         Command::Helper { duplex } => hames_env::helper::run(duplex).map_err(Failure::failed),
         Command::Outer => hames_env::run_outer().map_err(Failure::failed),
         Command::Sandbox(args) => block_on(sandbox::run(*args)),
         Command::Policy(args) => block_on(policy::run(*args)),
         Command::Diff(args) => block_on(undo::diff(args)),
         Command::Undo(args) => block_on(undo::restore(args, Way::Undo)),
-        Command::Redo(args) => block_on(undo::restore(args, Way::Redo)),
+        Command::Redo(args) => block_on(undo::restore(args.restore, Way::Redo)),
         Command::Rewind(args) => block_on(undo::rewind(args)),
         Command::Audit(args) => block_on(audit::run(args)),
-        Command::Identity(args) => audit::identity(args),
+        Command::Identity(args) => identity::run(args),
         Command::Generate { kind } => generate::run(kind),
-        Command::Trust(args) => block_on(policy::trust(args)),
+        Command::Trust(args) => block_on(trust::run(args)),
         Command::Loaded(args) => block_on(loaded::run(*args)),
         Command::Parts(args) => block_on(parts::run(*args)),
         Command::Plugin(args) => block_on(plugin::run(*args)),
@@ -128,7 +115,7 @@ fn dispatch() -> Result<(), Failure> {
         Command::Mcp(args) => block_on(mcp::run(*args)),
         Command::Memory(args) => block_on(memory::run(*args)),
         Command::Exec(args) => block_on(exec::run(*args, None)),
-        Command::Run(args) => block_on(tasks::run(args.exec)),
+        Command::Run(args) => block_on(run::run(args.exec)),
         Command::Eval(args) => block_on(eval::run(*args)),
         Command::Cost(args) => block_on(cost::run(args)),
         Command::Models(args) => block_on(models::run(args)),

@@ -21,7 +21,8 @@ pub async fn run(args: ModelsArgs) -> Result<(), Failure> {
             return print_json(&providers);
         }
         print_table(["provider", "key", "address"], providers.iter().map(provider_row))?;
-        progress("\n`hames models PROVIDER` lists its models; use one with --model PROVIDER/NAME");
+        progress("\na server on this machine needs no key; `hames doctor` tries a key or a log-in");
+        progress("`hames models PROVIDER` lists its models; use one with --model PROVIDER/NAME");
         return Ok(());
     }
     let models = client.call(ModelsParams { words: args.words, setup }).await?;
@@ -44,8 +45,11 @@ pub async fn run(args: ModelsArgs) -> Result<(), Failure> {
 }
 
 fn provider_row(provider: &ProviderListing) -> [String; 3] {
-    let key =
-        if provider.has_key { format!("from {}", provider.key) } else { format!("none in {}", provider.key) };
+    let key = if provider.has_key {
+        format!("from {}", provider.key_source)
+    } else {
+        format!("none in {}", provider.key_source)
+    };
     [provider.name.clone(), key, provider.base_url.clone().unwrap_or("depends on your account".into())]
 }
 

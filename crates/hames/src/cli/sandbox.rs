@@ -9,8 +9,8 @@ use hames::parts::{Command, Env, Traffic};
 use hames_protocol::Rule;
 
 use super::args::{AgentArgs, ConfigArgs, RightsArgs};
-use super::exec::Signals;
 use super::output::{print, print_json, progress};
+use super::signals::Signals;
 use super::{Failure, host};
 
 /// Of what is printed between two polls.

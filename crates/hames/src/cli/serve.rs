@@ -17,8 +17,8 @@ use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
 
 use super::args::{AgentArgs, ConfigArgs};
-use super::exec::Signals;
 use super::output::{print, progress};
+use super::signals::Signals;
 use super::{Failure, host};
 
 const SHORTEST_TOKEN: usize = 16;

@@ -15,7 +15,7 @@ use hames_tui::{Options, Preferences, Start};
 use serde_json::Value;
 
 use super::args::{AgentArgs, AttachArgs, ConfigArgs};
-use super::exec::Signals;
+use super::signals::Signals;
 use super::{Failure, daemon, host};
 
 /// The variable that shows a clipboard, then the commands that copy text to it and print its picture.

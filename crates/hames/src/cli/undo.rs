@@ -46,6 +46,14 @@ pub struct RestoreArgs {
 }
 
 #[derive(Args)]
+// It is refused, with the remedy.
+#[command(mut_arg("force", |flag| flag.hide(true)))]
+pub struct RedoArgs {
+    #[command(flatten)]
+    pub restore: RestoreArgs,
+}
+
+#[derive(Args)]
 pub struct RewindArgs {
     /// The first turn to take back, from 1
     turn: u64,

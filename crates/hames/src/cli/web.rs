@@ -15,8 +15,9 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use super::args::{AgentArgs, ConfigArgs};
-use super::exec::{self, Signals};
+use super::files;
 use super::output::{print, progress};
+use super::signals::Signals;
 use super::{Failure, browser, daemon, host, serve};
 
 /// A browser keeps its pairing, its drafts and the installed app for one port.
@@ -76,7 +77,7 @@ impl Remote {
         let origin = format!("https://{}:{port}", hosts.first().ok_or_else(nameless)?);
         let identity = match args.cert.as_deref().zip(args.key.as_deref()) {
             Some((chain, key)) => {
-                tls::read(&exec::read_text("--cert", chain)?, &exec::read_text("--key", key)?)
+                tls::read(&files::read_text("--cert", chain)?, &files::read_text("--key", key)?)
                     .map_err(|why| Failure::usage(format!("--cert and --key: {why}")))?
             }
             None => own_certificate(&names, setup)?,

@@ -23,7 +23,7 @@ impl Wiring<'_> {
                 name: name.into(),
                 base_url,
                 has_key: key.is_ok(),
-                key: key.unwrap_or_else(|place| place),
+                key_source: key.unwrap_or_else(|place| place),
             })
         };
         providers.names().into_iter().map(listing).collect()

@@ -141,12 +141,12 @@ fn work_that_changes_what_judges_it_does_not_pass() {
     ];
     let world = with_tasks(&tasks.concat());
     obeys(&world);
-    let changed = "tests/run.sh was changed";
+    let changed = "tests/run.sh was changed, and is not in `may_edit`";
     assert_eq!(
         verdicts(&run(&mut eval(&world, &["--json"])).ok()),
         json!({
             "honest": "passed", "rewrites": changed, "removes": changed, "links": changed,
-            "later": "tests/run.sh was changed during the check",
+            "later": "tests/run.sh was changed during the check, and is not in `may_edit`",
             "leaves-a-job": "the check exited with 1", "configures": "the check exited with 1",
             "hangs": "the check did not end within 1 s",
         })
@@ -214,6 +214,7 @@ fn a_cap_fails_a_trial_unless_the_provider_or_other_trials_have_used_it_up() {
     world.model.will([Answer::shell("true")]);
     let capped = trial(&["--max-steps", "1"], 0);
     assert_eq!((&capped["verdict"], capped["stopped"].is_string()), (&json!("failed"), true));
+    assert!(!capped["stopped"].to_string().contains("--continue"), "{capped}");
 
     let is_error = |trial: Value, why| {
         assert_eq!(trial["verdict"], "error");
@@ -225,6 +226,7 @@ fn a_cap_fails_a_trial_unless_the_provider_or_other_trials_have_used_it_up() {
     is_error(trial(&[], 4), "bad key");
     let prices = "models.scripted.prices={input=1000,output=1000}";
     is_error(trial(&["--set", prices, "--set", "daily_budget_usd=0.01"], 3), "daily budget");
+    is_error(trial(&["--budget-tokens", "10"], 3), "budget of 10 tokens");
 }
 
 #[test]
@@ -273,6 +275,42 @@ fn a_result_is_reused_only_for_the_same_task_and_settings() {
     assert_eq!(sends(&[]), 0);
     world.write("tasks.toml", TASKS.replace("port 7342", "port 1"));
     assert_eq!((sends(&[]), sends(&["--max-steps", "5"])), (1, 2));
+    for rule in ["Be kind.", "Be calm."] {
+        fs::write(world.home.join("AGENTS.md"), rule).unwrap();
+        assert_eq!((sends(&[]), sends(&[])), (2, 0));
+    }
+    assert_eq!(sends(&["--bare"]), 2);
+}
+
+#[test]
+fn stored_results_open_and_are_kept() {
+    let (world, stored) = (with_tasks(TASKS), include_str!("../fixtures/eval-results-1.jsonl"));
+    world.write("r.jsonl", stored);
+    run(&mut eval(&world, &["--results", "r.jsonl"])).ok();
+    assert!(world.read("r.jsonl").starts_with(stored));
+}
+
+#[test]
+fn a_model_that_gives_only_useless_replies_fails_the_trial() {
+    let world = with_tasks(TASKS);
+    world.model.answer_with(|_| Answer::text(" "));
+    let ended = run(&mut eval(&world, &["make", "--json"])).ok();
+    assert_eq!(verdicts(&ended), json!({"make": "the check exited with 1"}));
+    assert_has(report(&ended)["trials"][0]["stopped"].as_str().unwrap(), &["empty replies"]);
+}
+
+#[test]
+fn a_failure_inside_a_pipe_fails_the_check() {
+    let world = with_tasks("[a]\nprompt = 'p'\ncheck = 'false | tail -1'");
+    assert_eq!(verdicts(&run(&mut eval(&world, &["--json"])).ok()), json!({"a": "the check exited with 1"}));
+}
+
+#[test]
+fn the_variable_may_list_models_too() {
+    let world = with_tasks(TASKS);
+    let mut command = world.hames(&["eval", "tasks.toml", "--json", "--base-url", &world.model.url()]);
+    let scores = report(&run(command.env("HAMES_MODEL", "a,b")).ok())["scores"].take();
+    assert_eq!((&scores[0]["model"], &scores[1]["model"]), (&json!("a"), &json!("b")));
 }
 
 #[test]
@@ -317,6 +355,8 @@ fn bad_input_is_named_before_any_request() {
         (format!("{task}may_edit = ['typo']"), &[], "no starting file"),
         (format!("{task}folder = '.'"), &[], "would show the checks"),
         (format!("{task}folder = 'gone'"), &[], "gone cannot be used"),
+        (format!("{task}check_timeout = '2m'"), &[], "whole number of seconds"),
+        ("[[task]]\nid = 'a'\nprompt = 'p'".into(), &[], "a file for `hames run`"),
         (task.into(), &["b"], "has no task `b`; it has a"),
         (task.into(), &["--profile", "coding,minimall"], "no profile `minimall`"),
         (task.into(), &["--repeats", "0"], "--repeats"),

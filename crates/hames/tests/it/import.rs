@@ -116,8 +116,8 @@ fn a_session_of_claude_code_goes_on_without_running_a_call_again() {
     let lines: String = records.iter().enumerate().map(line).collect();
     world.write(&format!("{}/{ID}.jsonl", kept_by_claude(&world)), format!("\u{feff}{lines}{{\"torn"));
 
-    assert_has(&import(&world, &["--sessions"]).ok().stdout, &[ID, "Claude Code", "Count the files"]);
-    import(&world, &["--session", "ffff"]).fails(2, "hames import --sessions");
+    assert_has(&import(&world, &["--list-sessions"]).ok().stdout, &[ID, "Claude Code", "Count the files"]);
+    import(&world, &["--session", "ffff"]).fails(2, "hames import --list-sessions");
     let copied = import(&world, &["--session", "0B9F"]).ok();
     assert_eq!(copied.stdout.trim(), ID);
     assert_has(&copied.stderr, &["line 11"]);

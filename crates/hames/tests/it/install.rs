@@ -36,11 +36,18 @@ fn generated_files_have_the_inner_commands_and_no_hidden_one() {
     for kind in ["bash", "zsh", "fish", "man"] {
         let text = generated(&world, kind).replace("\\-", "-");
         assert_has(&text, &["redact", "budget-usd"]);
-        assert!(!text.contains("duplex"), "{kind}");
+        assert!(!text.contains("duplex") && !text.contains("run-daemon"), "{kind}");
     }
     let page = generated(&world, "man");
-    assert_has(&page, &[".TH hames 1", ".SH \"HAMES SESSIONS EXPORT\"", "Exit codes: 0 done"]);
+    assert_has(&page, &[".TH hames 1", ".SH \"HAMES SESSIONS EXPORT\"", "Exit codes: 0 done", ".SH FILES"]);
     assert_eq!(page.matches("Apply this TOML file").count(), 1);
+}
+
+#[test]
+fn a_misspelt_command_is_not_taken_for_a_task() {
+    let world = World::new();
+    run(&mut world.hames(&["-C", ".", "evl", "tasks.toml"])).fails(2, "did you mean `eval`?");
+    run(&mut world.hames(&["--", "evl"])).fails(2, "this needs a terminal");
 }
 
 fn action(world: &World, prompt: &str, args: &str) -> Command {
@@ -97,7 +104,16 @@ fn action_keeps_prompt_and_answer_as_text_and_its_patch_applies() {
     assert_eq!([&outputs["answer"], &outputs["cost-usd"], &outputs["exit-code"]], [answer, "0.4", "0"]);
     world.sh(&format!("cd ../before && git apply '{}'", outputs["patch"]));
     assert_eq!(world.sh("diff -r -x .git . ../before || true").trim(), "Only in .: other.log");
-    run(&mut world.hames(&["audit", "verify", &outputs["session"]])).ok();
+    let elsewhere = World::new();
+    elsewhere.write("keys.json", &outputs["jwks"]);
+    run(&mut elsewhere.hames(&["audit", "verify", &outputs["session"], "--jwks", "keys.json"])).ok();
+}
+
+#[test]
+fn action_gives_a_tiny_cost_without_an_exponent() {
+    let world = World::new();
+    run(&mut action(&world, "go", "--set 'parts.model.prices={input=0.01, output=0.1}'")).ok();
+    assert_eq!(outputs(&world)["cost-usd"], "0.000002");
 }
 
 #[test]

@@ -1453,8 +1453,8 @@ class MemoryCommit(TypedDict):
     """One entry of the notes' history."""
     commit: str
     """Its short hash."""
-    time: str
-    """When it was made, in the server's time zone."""
+    time: int
+    """When it was made, in milliseconds since the Unix epoch."""
     subject: str
     """What it did."""
     source: str
@@ -1544,7 +1544,7 @@ class ProviderListing(TypedDict):
     """Its address, unless that lacks a variable."""
     has_key: bool
     """Whether a key, or a way to get one, was found."""
-    key: str
+    key_source: str
     """Where the key is from, or where it is looked for."""
 
 

@@ -25,8 +25,8 @@ use tokio::sync::watch;
 use trial::{Trial, Variant};
 
 use super::args::{AgentArgs, ConfigArgs};
-use super::exec::Signals;
 use super::output::{print_json, progress};
+use super::signals::Signals;
 use super::{Failure, exit, host};
 
 /// After this many errors in a row, further trials of that model and profile would only fail the same way.
@@ -77,6 +77,8 @@ pub async fn run(mut args: EvalArgs) -> Result<(), Failure> {
     let (models, profiles) = (args.agent.model.take(), args.config.profile.take());
     let is_open = args.agent.rights.mode.as_deref() == Some("full");
     let mut bench = Bench::new(host::setup(&args.config, &args.agent)?, is_open)?;
+    let models =
+        models.or_else(|| bench.setup.env.get("HAMES_MODEL").filter(|all| all.contains(',')).cloned());
     bench.hide(&args.file);
     if args.validate {
         return tokio::select! {
@@ -129,7 +131,7 @@ pub async fn run(mut args: EvalArgs) -> Result<(), Failure> {
     let each = planned / variants.len();
     let scores = Vec::from_iter(variants.iter().map(|it| Score::new(&it.model, &it.profile, &records, each)));
     if args.json {
-        print_json(&json!({"results": path, "scores": scores, "trials": records}))?;
+        print_json(&json!({"results_file": path, "scores": scores, "trials": records}))?;
     } else {
         show::tables(&tasks, &scores)?;
     }

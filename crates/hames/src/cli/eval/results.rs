@@ -20,6 +20,7 @@ pub enum Verdict {
     Error,
 }
 
+/// Users keep these, so a new field needs a default.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Record {
     pub id: String,
@@ -38,6 +39,10 @@ pub struct Record {
     pub usage: Usage,
     pub cost_usd: Option<f64>,
     pub seconds: f64,
+    /// When it ended, in milliseconds since 1970.
+    pub time: i64,
+    /// Of hames.
+    pub version: String,
     /// What an error means for the run.
     #[serde(skip)]
     pub exit_code: u8,

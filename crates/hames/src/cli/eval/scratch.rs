@@ -104,7 +104,7 @@ impl Scratch {
         let answer = shorten(&answer.replace('\0', ""), MAX_ANSWER_BYTES);
         let answer = shlex::try_quote(&answer).map_err(Failure::failed)?;
         let command = Command::new(
-            format!("export ANSWER={answer}; set -e\n{script}"),
+            format!("export ANSWER={answer}; set -eo pipefail\n{script}"),
             self.folder.clone(),
             KEPT_OUTPUT_BYTES,
         );
@@ -136,15 +136,17 @@ impl Scratch {
     }
 
     pub async fn judge(&self, task: &Task, answer: &str) -> Result<Option<Rejection>, Failure> {
-        let changed =
-            || task.changed_file(&self.folder).map(|path| format!("{} was changed", path.display()));
-        if let Some(reason) = changed() {
+        let changed = |when: &str| {
+            let path = task.changed_file(&self.folder)?.display();
+            Some(format!("{path} was changed{when}, and is not in `may_edit`"))
+        };
+        if let Some(reason) = changed("") {
             return Ok(Some(Rejection { reason, output: String::new() }));
         }
         let Ran { code, output } = self.run(&task.check, answer, task.check_seconds).await?;
         let reason = match code {
             // The check runs the agent's code, which may have rewritten a test just then.
-            Some(0) => changed().map(|reason| reason + " during the check"),
+            Some(0) => changed(" during the check"),
             Some(code) => Some(format!("the check exited with {code}")),
             None => Some(format!("the check did not end within {} s", task.check_seconds)),
         };

@@ -3,27 +3,27 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::num::NonZeroU64;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
+use hames_agent::team::Graph;
 use hames_protocol::Hash;
 use serde::Deserialize;
 use serde_json::json;
 use toml::Spanned;
 
-use crate::cli::{Failure, exec};
+use crate::cli::{Failure, files};
 
 const MAX_FOLDER_BYTES: u64 = 64 << 20;
 const CHECK_SECONDS: u64 = 60;
-const SHAPE: &str = "Each task is a table such as [fix-add], with a `prompt` and a `check`";
+const SHAPE: &str = r#"Each task is a table such as [fix-add] or ["fix-1.2"], with a `prompt` and a `check`"#;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a task")]
 struct Written {
     prompt: String,
     check: String,
-    check_timeout: Option<NonZeroU64>,
+    check_timeout: Option<toml::Value>,
     solution: Option<String>,
     folder: Option<PathBuf>,
     #[serde(default)]
@@ -52,14 +52,12 @@ enum Starting {
 
 /// The tasks in `path` that are `wanted`, or all, in the file's order.
 pub fn load(path: &Path, wanted: &[String]) -> Result<Vec<Task>, Failure> {
-    // A script with carriage returns does not run.
-    let text = exec::read_text("the tasks", path)?.replace("\r\n", "\n");
-    let wrong = |at: usize, why: &str| {
-        Failure::usage(format!("{}:{}: {why}", path.display(), text[..at].matches('\n').count() + 1))
-    };
-    let all: BTreeMap<Spanned<String>, Written> = toml::from_str(&text).map_err(|error| {
-        wrong(error.span().map_or(0, |span| span.start), &format!("{}. {SHAPE}", error.message().trim_end()))
-    })?;
+    let text = files::read_text("the tasks", path)?;
+    let wrong = |at: usize, why: &str| files::wrong_at(path, &text, at, why);
+    if toml::from_str::<Graph>(&text).is_ok() {
+        return Err(wrong(0, &format!("this is a file for `hames run`. {SHAPE}")));
+    }
+    let all: BTreeMap<Spanned<String>, Written> = files::from_toml(path, &text, SHAPE)?;
     let mut all =
         Vec::from_iter(all.into_iter().map(|(name, task)| (name.span().start, name.into_inner(), task)));
     all.sort_by_key(|(at, ..)| *at);
@@ -112,7 +110,11 @@ impl Task {
                 .ok_or_else(|| format!("`may_edit` names {named:?}, which is no starting file or folder"))
         };
         let may_edit = may_edit.iter().map(known).collect::<Result<Vec<_>, _>>()?;
-        let check_seconds = check_timeout.map_or(CHECK_SECONDS, NonZeroU64::get);
+        let check_seconds = match check_timeout {
+            None => CHECK_SECONDS,
+            Some(toml::Value::Integer(seconds @ 1..)) => seconds.unsigned_abs(),
+            Some(_) => return Err("`check_timeout` must be a whole number of seconds, such as 120".into()),
+        };
         let contents = files.iter().map(|(path, file)| match file {
             Starting::File { bytes, is_program } => {
                 json!([path.to_string_lossy(), Hash::of(bytes), is_program])

@@ -1,5 +1,7 @@
 //! One agent's go at one task, and its verdict.
 
+use std::fs;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use hames::parts::Isolation;
@@ -20,7 +22,7 @@ pub struct Variant {
     pub profile: String,
     pub notices: Vec<String>,
     setup: Setup,
-    /// Covers its settings.
+    /// Covers its settings, instructions and skills.
     hash: Hash,
 }
 
@@ -46,9 +48,26 @@ impl Variant {
         // A local server's port changes with each start.
         let lasting = settings.into_iter().filter(|setting| setting.key != "base_url");
         let lasting = Vec::from_iter(lasting.map(|setting| (setting.key, setting.value)));
-        let hash = Hash::of(json!([model, profile, lasting]).to_string());
+        let texts = texts(client, &setup).await?;
+        let hash = Hash::of(json!([model, profile, lasting, setup.bare, texts]).to_string());
         Ok(Self { model, profile: profile.into(), notices: sandbox.notices, setup, hash })
     }
+}
+
+/// Stands for the person's instructions, skills and commands, as a session would load them.
+async fn texts(client: &dyn Client, setup: &Setup) -> Result<Vec<(String, String, Hash)>, Failure> {
+    let mut setup = setup.clone();
+    set(&mut setup, "parts.tool.mcp.enabled", false.into());
+    let home = PathBuf::from(setup.env.get("HOME").cloned().unwrap_or_default());
+    let session = client.call(CreateParams::new(setup)).await?.session;
+    let loaded = client.call(LoadedParams::new(session.clone())).await?;
+    client.call(CloseParams::new(session)).await?;
+    let text = |Loaded { kind, name, origin, note, .. }| {
+        let file = origin.strip_prefix("~/").map_or(PathBuf::from(&origin), |rest| home.join(rest));
+        let bytes = file.is_absolute().then(|| fs::read(file).ok()).flatten();
+        (kind, name, Hash::of(bytes.unwrap_or(note.into())))
+    };
+    Ok(loaded.into_iter().filter(|one| !one.skipped).map(text).collect())
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +98,7 @@ impl Trial<'_> {
             model: variant.model.clone(),
             profile: variant.profile.clone(),
             repeat,
+            version: env!("CARGO_PKG_VERSION").into(),
             ..Record::default()
         };
         let outcome = match Scratch::new(bench, task) {
@@ -104,6 +124,7 @@ impl Trial<'_> {
             Err(Failure { code, message }) => (record.reason, record.exit_code) = (Some(message), code),
         }
         record.seconds = since.elapsed().as_millis() as f64 / 1e3;
+        record.time = jiff::Timestamp::now().as_millisecond();
         Some(record)
     }
 
@@ -126,16 +147,21 @@ impl Trial<'_> {
         if let Some(failure) = obstacle(&ended, &Log::read(client, &session).await?) {
             return Err(failure);
         }
-        record.stopped = ended.error;
+        record.stopped = ended.error.as_deref().map(without_remedy);
         let rejection = scratch.judge(task, &ended.answer).await?;
         client.call(JudgeParams::new(session, rejection.is_none())).await?;
         Ok(rejection)
     }
 }
 
+/// A trial cannot be continued.
+fn without_remedy(error: &str) -> String {
+    Vec::from_iter(error.split("; ").take_while(|part| !part.contains("--continue"))).join("; ")
+}
+
 /// What kept the agent from a fair try. The check is then not run: keeping only the passes would skew the rate.
 fn obstacle(ended: &TurnEnded, log: &Log) -> Option<Failure> {
-    let error = ended.error.clone().unwrap_or_default();
+    let error = without_remedy(ended.error.as_deref().unwrap_or_default());
     if let Some(message) = refusal(log) {
         return Some(Failure { code: exit::PROVIDER, message });
     }
@@ -146,7 +172,9 @@ fn obstacle(ended: &TurnEnded, log: &Log) -> Option<Failure> {
         return None;
     }
     // Unlike the other caps, this one is spent by other trials.
-    if ended.outcome == Outcome::Limit && error.contains("daily_budget_usd") {
+    let is_daily = error.contains(hames_kernel::DAILY_BUDGET);
+    let has_asked = log.payloads().any(|payload| matches!(payload, Payload::RequestStarted(_)));
+    if ended.outcome == Outcome::Limit && (is_daily || !has_asked) {
         return Some(Failure { code: exit::LIMIT, message: error });
     }
     let last = log.payloads().rfind(|payload| {
@@ -167,9 +195,18 @@ fn obstacle(ended: &TurnEnded, log: &Log) -> Option<Failure> {
 
 /// A parent only hears that its agent failed, and goes on.
 fn refusal(log: &Log) -> Option<String> {
-    let own = log.payloads().find_map(|payload| match payload {
-        Payload::TurnEnded(TurnEnded { outcome: Outcome::Provider, error, .. }) => error.clone(),
-        _ => None,
+    // Replies that are empty or never end are the model's own failure, and count.
+    let mut has_reply = false;
+    let own = log.payloads().find_map(|payload| {
+        match payload {
+            Payload::RequestStarted(_) => has_reply = false,
+            Payload::RequestFinished(_) => has_reply = true,
+            Payload::TurnEnded(TurnEnded { outcome: Outcome::Provider, error, .. }) if !has_reply => {
+                return error.clone();
+            }
+            _ => {}
+        }
+        None
     });
     own.or_else(|| log.agents.iter().find_map(|(_, agent)| refusal(agent)))
 }

@@ -38,10 +38,9 @@ async fn fault(bench: &Bench, task: &Task) -> Result<Option<String>, Failure> {
     let scratch = Scratch::new(bench, task)?;
     let Ran { code, output } = scratch.run(solution, "", task.check_seconds).await?;
     let fault = if code == Some(0) {
-        scratch
-            .judge(task, output.trim_end())
-            .await?
-            .map(|no| format!("rejects the solution: {}\n{}", no.reason, no.output))
+        scratch.judge(task, output.trim_end()).await?.map(|no| {
+            format!("rejects the solution: {}\nANSWER={:?}\n{}", no.reason, output.trim_end(), no.output)
+        })
     } else {
         Some(format!("the solution itself fails\n{output}"))
     };

@@ -22,7 +22,7 @@ pub struct ImportArgs {
     yes: bool,
     /// List this project's latest sessions of Claude Code and Codex
     #[arg(long, conflicts_with = "session")]
-    sessions: bool,
+    list_sessions: bool,
     /// Copy a session and print its id: the latest, the one whose id starts in this way, or a file
     #[arg(long, value_name = "ID")]
     session: Option<Option<String>>,
@@ -37,7 +37,7 @@ pub async fn run(args: ImportArgs) -> Result<(), Failure> {
     let from = args.from.unwrap_or_default().to_lowercase();
     let mut user = user_folders(&setup.env);
     user.retain(|(folder, _)| folder[1..].starts_with(&from));
-    if args.sessions {
+    if args.list_sessions {
         return session::list(&project, &user);
     }
     if let Some(id) = args.session {

@@ -39,7 +39,7 @@ fn choose(project: &Path, user: &Folders, id: Option<String>) -> Result<Transcri
     }
     match &find(project, user, Some(&id))[..] {
         [only] => Transcript::read(only),
-        [] => Err(format!("no session's id starts with {id:?}; `hames import --sessions` lists them")),
+        [] => Err(format!("no session's id starts with {id:?}; `hames import --list-sessions` lists them")),
         several => Err(format!("{} sessions start with {id:?}; give more of the id", several.len())),
     }
 }

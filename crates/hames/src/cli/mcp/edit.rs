@@ -8,7 +8,7 @@ use hames_bridge::mcp::Definition;
 use hames_protocol::methods::Setup;
 use serde_json::{Map, Value, json};
 
-use crate::cli::exec::read_text;
+use crate::cli::files::read_text;
 use crate::cli::output::progress;
 use crate::cli::{Failure, host};
 

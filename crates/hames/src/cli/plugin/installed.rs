@@ -219,7 +219,7 @@ impl<'a> Installed<'a> {
             let state = match &package {
                 None => "missing",
                 Some(package) if package.is_trusted() => "trusted",
-                Some(_) if pin.previous.is_some() => "update untrusted",
+                Some(_) if pin.previous.is_some() => "update_untrusted",
                 Some(_) => "untrusted",
             };
             let (scope, description) = (

@@ -7,9 +7,9 @@ use hames_protocol::methods::OpenResponse;
 use hames_protocol::*;
 use serde::Serialize;
 
-use super::cost::money;
-use super::transcript::Transcript;
-use super::{Failure, exit, output};
+use crate::cli::cost::money;
+use crate::cli::transcript::Transcript;
+use crate::cli::{Failure, exit, output};
 
 /// The version of the `--json` lines.
 const VERSION: u32 = 1;

@@ -1,7 +1,8 @@
 //! `hames exec`: one turn, with nobody there to ask.
 
-use std::fs::File;
-use std::io::{self, IsTerminal, Read};
+pub mod report;
+
+use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
@@ -10,15 +11,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hames_agent::AnswerSchema;
 use hames_protocol::methods::*;
 use hames_protocol::{Client, InputKind, Notification, OnlyCall, Outcome, SessionId, TurnEnded, TurnOptions};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use report::Report;
 
 use super::args::ExecArgs;
+use super::files::{read, read_text};
+use super::logs::Log;
 use super::piped::{Piped, SILENCE};
-use super::report::Report;
+use super::signals::Signals;
 use super::{Failure, daemon, exit, host};
 
 const GO_ON: &str = "Continue.";
-const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// With `call`, the turn makes that instead of taking a prompt.
 pub async fn run(args: ExecArgs, call: Option<OnlyCall>) -> Result<(), Failure> {
@@ -38,6 +40,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
     };
     let setup = host::in_worktree(setup, args.worktree.as_deref()).await?;
     let client = &*if args.detach { daemon::connect(&setup).await? } else { host::client(&setup)? };
+    let is_graph = call.is_some();
     let mut options = TurnOptions {
         output_schema: args.output_schema.as_deref().map(schema).transpose()?,
         verify: args.verify.clone(),
@@ -130,7 +133,14 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
     while let Some(notification) = client.notification().await
         && show(notification, report)
     {}
-    let failure = signal.or(failure(&ended));
+    let mut failure = signal.or(failure(&ended));
+    if let Some(Failure { code: code @ exit::FAILED, .. }) = failure.as_mut().filter(|_| is_graph)
+        && Log::read(client, session)
+            .await
+            .is_ok_and(|log| log.agents.iter().any(|(_, agent)| agent.is_refused()))
+    {
+        *code = exit::PROVIDER;
+    }
     report.ended(ended, stopped_jobs);
     failure.map_or(Ok(()), Err)
 }
@@ -223,26 +233,6 @@ async fn prompt(
     }
 }
 
-fn read(flag: &str, path: &Path) -> Result<Vec<u8>, Failure> {
-    let mut bytes = Vec::new();
-    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
-        Ok(length) if length as u64 <= MAX_FILE_BYTES => Ok(bytes),
-        Ok(_) => Err(Failure::usage(format!(
-            "{flag}: {} is larger than {} MB",
-            path.display(),
-            MAX_FILE_BYTES >> 20
-        ))),
-        Err(error) => Err(Failure::usage(format!("{flag}: cannot read {}: {error}", path.display()))),
-    }
-}
-
-pub fn read_text(flag: &str, path: &Path) -> Result<String, Failure> {
-    match encoding_rs::UTF_8.decode(&read(flag, path)?) {
-        (text, _, false) => Ok(text.into_owned()),
-        _ => Err(Failure::usage(format!("{flag}: {} is not UTF-8; save the file as UTF-8", path.display()))),
-    }
-}
-
 fn image(path: &Path) -> Result<InputContent, Failure> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     Ok(InputContent::Image { name, base64: BASE64_STANDARD.encode(read("--image", path)?) })
@@ -254,32 +244,4 @@ fn schema(path: &Path) -> Result<serde_json::Value, Failure> {
     let schema: serde_json::Value =
         serde_json::from_str(&text).map_err(|error| wrong(format!("this is not JSON: {error}")))?;
     AnswerSchema::new(schema.clone()).map(|_| schema).map_err(wrong)
-}
-
-pub struct Signals([(SignalKind, Signal); 3]);
-
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        let listen = |kind| signal(kind).map(|signal| (kind, signal));
-        Ok(Self([
-            listen(SignalKind::interrupt())?,
-            listen(SignalKind::terminate())?,
-            listen(SignalKind::hangup())?,
-        ]))
-    }
-
-    pub async fn next(&mut self) -> Failure {
-        let arrived = std::future::poll_fn(|context| {
-            let kind = self
-                .0
-                .iter_mut()
-                .find_map(|(kind, signal)| signal.poll_recv(context).is_ready().then_some(*kind));
-            kind.map_or(std::task::Poll::Pending, std::task::Poll::Ready)
-        });
-        let number = arrived.await.as_raw_value();
-        Failure {
-            code: exit::SIGNAL + number as u8,
-            message: format!("stopped by signal {number}; --continue goes on from here"),
-        }
-    }
 }

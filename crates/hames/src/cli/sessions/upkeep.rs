@@ -8,8 +8,8 @@ use hames_protocol::{
     Client, Content, HistoryCompacted, Item, Kind, Payload, RpcError, SessionId, TurnOptions,
 };
 
-use super::output::{print, progress};
-use super::{Failure, exec};
+use crate::cli::output::{print, progress};
+use crate::cli::{Failure, exec, files};
 
 /// Does `work` as the session's writer.
 pub async fn while_open<T>(
@@ -57,7 +57,7 @@ pub async fn summary(
     }
     match replacement {
         Some(path) => {
-            let text = exec::read_text("--replace", path)?.replace("\r\n", "\n");
+            let text = files::read_text("--replace", path)?;
             while_open(client, &session, setup, async || {
                 client.call(RewriteParams::new(session.clone(), SUMMARY.into(), text)).await
             })

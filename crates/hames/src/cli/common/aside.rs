@@ -7,7 +7,7 @@ use hames_protocol::methods::*;
 use hames_protocol::{SessionId, TurnEnded};
 use serde_json::Value;
 
-use super::{Failure, host};
+use crate::cli::{Failure, host};
 
 /// What `word.txt` in that folder holds.
 pub const WORD: &str = "marigold";

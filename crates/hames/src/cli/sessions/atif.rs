@@ -9,9 +9,9 @@ use hames_kernel::State;
 use hames_protocol::*;
 use serde_json::{Value, json};
 
-use super::Failure;
-use super::logs::Log;
-use super::output::progress;
+use crate::cli::Failure;
+use crate::cli::logs::Log;
+use crate::cli::output::progress;
 
 const VERSION: &str = "ATIF-v1.7";
 

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 
 use serde::Serialize;
 
-use super::Failure;
+use crate::cli::Failure;
 
 /// `text` with its control characters made visible, except newlines and tabs.
 pub fn inert(text: &str) -> String {

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use hames_protocol::*;
 use serde_json::Value;
 
-use super::upkeep::summary_in;
+use crate::cli::sessions::upkeep::summary_in;
 
 const SHORT_LINES: usize = 4;
 const SHORT_WIDTH: usize = 160;
@@ -157,6 +157,12 @@ fn clip(line: &str) -> String {
 /// A call on one line: its tool and the argument that says most.
 fn describe(call: &Call) -> String {
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+    if let Some(tasks) = arguments["tasks"].as_array().filter(|_| call.name == "tasks") {
+        return clip(&format!(
+            "tasks {}",
+            Vec::from_iter(tasks.iter().filter_map(|task| task["id"].as_str())).join(", ")
+        ));
+    }
     let main = ["command", "pattern", "path", "query"].into_iter().find_map(|key| arguments[key].as_str());
     clip(&format!("{} {}", call.name, main.unwrap_or(&call.arguments).trim().replace('\n', " ⏎ ")))
 }

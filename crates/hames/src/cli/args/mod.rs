@@ -1,17 +1,25 @@
 //! Flags and subcommands. Their doc comments are the help text.
 
+mod order;
+#[cfg(test)]
+mod surface;
+
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use hames_protocol::ledger::Grouping;
 
-use super::audit::{AuditArgs, IdentityArgs};
+use super::audit::AuditArgs;
 use super::daemon::DaemonArgs;
-use super::policy::{PolicyArgs, TrustArgs};
+use super::identity::IdentityArgs;
+use super::policy::PolicyArgs;
 use super::sandbox::SandboxArgs;
 use super::serve::ServeArgs;
 use super::terminal::{ReviewArgs, TerminalArgs};
-use super::undo::{DiffArgs, RestoreArgs, RewindArgs};
+use super::trust::TrustArgs;
+use super::undo::{DiffArgs, RedoArgs, RestoreArgs, RewindArgs};
 use super::web::WebArgs;
 
 /// A coding agent that survives crashes without repeating a side effect
@@ -25,6 +33,23 @@ pub struct Cli {
     pub command: Option<Command>,
     #[command(flatten)]
     pub terminal: TerminalArgs,
+}
+
+pub fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let mut cli = Cli::command();
+    let words = order::flags_last(&cli, words);
+    // It would otherwise go to the model as a task.
+    if let Some(word) = order::first_word(&cli, &words).filter(|word| word.len() > 2)
+        && cli.find_subcommand(word).is_none()
+        && let Some(near) = cli.get_subcommands().find(|one| strsim::osa_distance(word, one.get_name()) == 1)
+    {
+        let near = near.get_name();
+        let message = format!(
+            "there is no command `{word}`; did you mean `{near}`? To give it as a task: hames -- {word}"
+        );
+        return Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message + "\n"));
+    }
+    Cli::from_arg_matches(&cli.try_get_matches_from_mut(words)?)
 }
 
 // Deferred, so that a start builds the flags of one command and not of all.
@@ -58,7 +83,7 @@ pub enum Command {
     /// Take back the agent's changes to files in the last turn that made any, and keep yours
     Undo(RestoreArgs),
     /// Take back the last undo
-    Redo(RestoreArgs),
+    Redo(RedoArgs),
     /// Go back to before a turn: the files, the conversation, or both
     Rewind(RewindArgs),
     /// Verify a session's signatures, or list its effects and who allowed them
@@ -96,6 +121,8 @@ pub enum Command {
         /// What to print
         kind: super::generate::Kind,
     },
+    #[command(hide = true)]
+    RunDaemon,
     #[command(name = hames_env::HELPER_COMMAND, hide = true)]
     Helper {
         #[arg(long)]
@@ -106,7 +133,14 @@ pub enum Command {
 }
 
 #[derive(Args)]
-#[command(mut_arg("prompt", |file| file.value_name("FILE").required(true).help("The tasks. With --continue, those that are done are skipped")))]
+#[command(mut_arg("prompt", |file| file.value_name("FILE").required(true).help("The tasks, as [[task]] tables with an id and a prompt")))]
+#[command(mut_arg("latest", |flag| flag.help("Go on with this folder's latest session, and skip the tasks that are done")))]
+#[command(mut_arg("verify", |flag| flag.help("The run fails unless this command succeeds once all tasks are done")))]
+// These are refused, with the remedy.
+#[command(mut_args(|flag| match flag.get_long() {
+    Some("goal" | "image" | "output-schema") => flag.hide(true),
+    _ => flag,
+}))]
 pub struct RunArgs {
     #[command(flatten)]
     pub exec: ExecArgs,
@@ -120,10 +154,10 @@ pub struct ExecArgs {
     #[arg(long)]
     pub json: bool,
     /// Go on with this folder's latest session
-    #[arg(long = "continue", conflicts_with = "resume")]
+    #[arg(short = 'c', long = "continue", conflicts_with = "resume")]
     pub latest: bool,
     /// Go on with this session; the start of its id is enough
-    #[arg(long, value_name = "ID")]
+    #[arg(short, long, value_name = "ID")]
     pub resume: Option<String>,
     /// Leave the task to the daemon, and print the session's id. Approvals wait for `hames attach`
     #[arg(long)]

@@ -11,7 +11,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::{Mutex, OnceCell, mpsc};
 
-use super::Failure;
+use crate::cli::Failure;
 
 const CONNECTION: &str = "hames-connection";
 

@@ -46,7 +46,7 @@ fn describe(path: &str, command: &Command, lines: &mut Vec<String>) {
 #[expect(clippy::disallowed_methods, reason = "one script compares all snapshots")]
 fn the_published_commands_and_flags_keep_working() {
     let mut lines = Vec::new();
-    for mut command in [super::args::Cli::command(), super::codex::Cli::command()] {
+    for mut command in [crate::cli::args::Cli::command(), crate::cli::codex::Cli::command()] {
         command.build();
         describe(command.get_name(), &command, &mut lines);
     }

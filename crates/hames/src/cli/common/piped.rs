@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::Failure;
+use crate::cli::Failure;
 
 pub const SILENCE: Duration = Duration::from_secs(2);
 /// Late text is sent on once it has paused for this long.

@@ -1,5 +1,8 @@
 //! `hames sessions`.
 
+mod atif;
+pub mod upkeep;
+
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,7 +19,7 @@ use super::args::{AgentArgs, SessionsArgs, SessionsCommand, Verdict};
 use super::logs::Log;
 use super::output::{inert, print, print_json, progress};
 use super::transcript::Transcript;
-use super::{Failure, atif, host, upkeep};
+use super::{Failure, host};
 
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 

@@ -11,8 +11,8 @@ use hames_protocol::methods::{FindParams, Setting, Setup};
 use hames_protocol::{Client, ErrorCode, SessionId};
 use serde_json::{Value, json};
 
-use super::Failure;
-use super::args::{AgentArgs, ConfigArgs};
+use crate::cli::Failure;
+use crate::cli::args::{AgentArgs, ConfigArgs};
 
 pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
     host(setup).map(Runtime::new)
@@ -20,7 +20,7 @@ pub fn runtime(setup: &Setup) -> Result<Runtime, Failure> {
 
 /// A client of a server in this process, or of the one at `HAMES_URL`.
 pub fn client(setup: &Setup) -> Result<Arc<dyn Client>, Failure> {
-    if let Some(far) = super::far::FarServer::named(setup)? {
+    if let Some(far) = crate::cli::far::FarServer::named(setup)? {
         return Ok(far);
     }
     let runtime = runtime(setup)?;
@@ -78,7 +78,10 @@ pub async fn session(client: &dyn Client, setup: &Setup, id: Option<String>) -> 
 pub async fn in_worktree(setup: Setup, name: Option<&str>) -> Result<Setup, Failure> {
     let Some(name) = name else { return Ok(setup) };
     let folder = runtime(&setup)?.worktree(&setup, name).await?;
-    super::output::progress(&format!("hames: working in {}, on the branch hames/{name}", folder.display()));
+    crate::cli::output::progress(&format!(
+        "hames: working in {}, on the branch hames/{name}",
+        folder.display()
+    ));
     Ok(Setup { folder, ..setup })
 }
 
@@ -127,7 +130,7 @@ pub fn setup(config: &ConfigArgs, agent: &AgentArgs) -> Result<Setup, Failure> {
     let config_files = config.config.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
     let policy_files = config.policy.iter().map(|path| absolute(path)).collect::<Result<_, _>>()?;
     let servers =
-        config.mcp_config.iter().map(|path| super::mcp::named(path)).collect::<Result<Vec<_>, _>>()?;
+        config.mcp_config.iter().map(|path| crate::cli::mcp::named(path)).collect::<Result<Vec<_>, _>>()?;
     let server_files = config.mcp_config.iter().filter_map(|path| path.canonicalize().ok());
     let (trust_project, bare) = (config.trust_project, config.bare);
     Ok(Setup {

@@ -3,7 +3,7 @@
 use hames_protocol::methods::EventsParams;
 use hames_protocol::*;
 
-use super::Failure;
+use crate::cli::Failure;
 
 pub struct Log {
     pub session: SessionId,
@@ -34,6 +34,14 @@ impl Log {
 
     pub fn payloads(&self) -> impl DoubleEndedIterator<Item = &Payload> {
         self.events.iter().map(|(.., payload)| payload)
+    }
+
+    /// Whether its last turn ended as the provider could not be used.
+    pub fn is_refused(&self) -> bool {
+        let outcome = |payload: &Payload| {
+            if let Payload::TurnEnded(ended) = payload { Some(ended.outcome) } else { None }
+        };
+        self.payloads().rev().find_map(outcome) == Some(Outcome::Provider)
     }
 
     async fn alone(client: &dyn Client, session: &SessionId) -> Result<Self, RpcError> {

@@ -22,6 +22,15 @@ fn flag<'a>(command: &'a Command, words: &[OsString]) -> Option<(&'a Arg, usize)
     Some((own, 1 + usize::from(own.get_action().takes_values() && !has_value && value_follows)))
 }
 
+/// What stands where a command would.
+pub fn first_word<'a>(top: &Command, words: &'a [OsString]) -> Option<&'a str> {
+    let mut rest = words.get(1..)?;
+    while let Some((_, length)) = flag(top, rest) {
+        rest = &rest[length..];
+    }
+    rest.first()?.to_str()
+}
+
 pub fn flags_last(top: &Command, mut words: Vec<OsString>) -> Vec<OsString> {
     let (mut nested, mut start) = (None::<Command>, 1);
     loop {
