@@ -23,7 +23,11 @@ def faults(crate: Path) -> Iterator[str]:
         }
     source = CRATES / re.sub(r"-\d.*", "", crate.name)
     tracked = subprocess.check_output(["git", "ls-files"], cwd=source, text=True)
-    for name in {"LICENSE-MIT", "LICENSE-APACHE", *tracked.splitlines()}:
+    # The fleet's lock file is left out on purpose, and no build needs one.
+    wanted_files = {"LICENSE-MIT", "LICENSE-APACHE", *tracked.splitlines()} - {
+        "Cargo.lock"
+    }
+    for name in wanted_files:
         if not (name in files or name.startswith("tests/") or (source / name).is_dir()):
             yield f"{name} is missing"
     for name, text in files.items():
