@@ -47,14 +47,14 @@ impl Task {
     fn job(&self) -> Job {
         let Self { id, prompt, role, worktree, verify, attempts, .. } = self.clone();
         // By its content, so that a later call finds the same agent, and an edited task is a new one.
+        // Not by its check: mending that must neither lose an agent's work nor have it done twice.
         let key = format!(
             "task:{}",
             &Hash::of(serde_json::json!([id, prompt, role, worktree, attempts]).to_string()).to_string()
                 [..32]
         );
         Job {
-            // Another check is news for the same agent, which still has its work.
-            message: verify.as_ref().map_or(key.clone(), |check| format!("{key}:{}", Hash::of(check))),
+            message: key.clone(),
             key,
             name: Some(id),
             prompt,

@@ -237,13 +237,14 @@ fn untrusted(one: &Untrusted, look: Look) -> Vec<Row> {
 }
 
 fn loaded(all: &[Loaded], look: Look) -> Vec<Row> {
-    const TITLES: [(&str, &str); 10] = [
+    const TITLES: [(&str, &str); 11] = [
         ("instructions", "Instructions"),
         ("skill", "Skills"),
         ("command", "Commands"),
         ("agent", "Roles"),
         ("plugin", "Plugins"),
         ("rule", "Rules"),
+        ("permission", "Permissions"),
         ("hook", "Hooks"),
         ("mcp", "MCP servers"),
         ("memory", "Memory"),

@@ -5,7 +5,7 @@ use hames_protocol::{Event, Kind, Notification, TurnEnded};
 
 use super::args::AttachArgs;
 use super::exec::report::Report;
-use super::{Failure, daemon, exec, host};
+use super::{Failure, daemon, host};
 
 pub async fn follow(args: AttachArgs) -> Result<(), Failure> {
     let mut report = Report::new(args.json);
@@ -48,7 +48,7 @@ async fn watch(args: AttachArgs, report: &mut Report) -> Result<(), Failure> {
                 if event.kind == TurnEnded::KIND
                     && let Ok(Some(hames_protocol::Payload::TurnEnded(ended))) = event.payload()
                 {
-                    let failure = exec::failure(&ended);
+                    let failure = report.failure(&*client, &ended).await;
                     report.ended(ended, Vec::new());
                     daemon::let_go(&*client, &session).await;
                     return failure.map_or(Ok(()), Err);

@@ -99,7 +99,7 @@ impl Wiring<'_> {
         let Ok(json) = json else { return };
         let (origin, lists) = (path.display().to_string(), &json["permissions"]);
         let row = |name: String, note: String, skipped| Loaded {
-            kind: "rule".into(),
+            kind: "permission".into(),
             name,
             origin: origin.clone(),
             note,

@@ -275,10 +275,23 @@ fn a_result_is_reused_only_for_the_same_task_and_settings() {
     assert_eq!(sends(&[]), 0);
     world.write("tasks.toml", TASKS.replace("port 7342", "port 1"));
     assert_eq!((sends(&[]), sends(&["--max-steps", "5"])), (1, 2));
-    for rule in ["Be kind.", "Be calm."] {
-        fs::write(world.home.join("AGENTS.md"), rule).unwrap();
-        assert_eq!((sends(&[]), sends(&[])), (2, 0));
+    let ruled = "---\npaths: ['*.py']\n---\n";
+    fs::create_dir(world.home.join("rules")).unwrap();
+    for (file, text) in [
+        ("AGENTS.md", "Be kind."),
+        ("AGENTS.md", "Be calm."),
+        ("more.md", "one"),
+        ("more.md", "two"),
+        ("rules/a.md", "one"),
+        ("rules/a.md", "two"),
+    ] {
+        let head = if file == "rules/a.md" { ruled } else { "@more.md\n" };
+        fs::write(world.home.join(file), format!("{head}{text}")).unwrap();
+        assert_eq!((sends(&[]), sends(&[])), (2, 0), "{file}");
     }
+    let sessions = world.session_ids();
+    run(&mut world.hames(&["memory", "edit", "user/x", "--text", "Likes tea."])).ok();
+    assert_eq!((sends(&[]), world.session_ids()), (0, sessions));
     assert_eq!(sends(&["--bare"]), 2);
 }
 

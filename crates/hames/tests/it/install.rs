@@ -47,6 +47,8 @@ fn generated_files_have_the_inner_commands_and_no_hidden_one() {
 fn a_misspelt_command_is_not_taken_for_a_task() {
     let world = World::new();
     run(&mut world.hames(&["-C", ".", "evl", "tasks.toml"])).fails(2, "did you mean `eval`?");
+    run(&mut world.hames(&["hlep"])).fails(2, "did you mean `help`?");
+    run(&mut world.hames(&["help"])).ok();
     run(&mut world.hames(&["--", "evl"])).fails(2, "this needs a terminal");
 }
 

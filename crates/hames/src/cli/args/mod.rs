@@ -39,15 +39,17 @@ pub fn parse(words: Vec<OsString>) -> Result<Cli, clap::Error> {
     let mut cli = Cli::command();
     let words = order::flags_last(&cli, words);
     // It would otherwise go to the model as a task.
-    if let Some(word) = order::first_word(&cli, &words).filter(|word| word.len() > 2)
-        && cli.find_subcommand(word).is_none()
-        && let Some(near) = cli.get_subcommands().find(|one| strsim::osa_distance(word, one.get_name()) == 1)
+    let commands =
+        Vec::from_iter(cli.get_subcommands().filter(|one| !one.is_hide_set()).map(clap::Command::get_name));
+    if let Some(word) =
+        order::first_word(&cli, &words).filter(|word| word.len() > 2 && cli.find_subcommand(word).is_none())
+        && let Some(near) =
+            commands.into_iter().chain(["help"]).find(|name| strsim::osa_distance(word, name) == 1)
     {
-        let near = near.get_name();
         let message = format!(
-            "there is no command `{word}`; did you mean `{near}`? To give it as a task: hames -- {word}"
+            "there is no command `{word}`; did you mean `{near}`? If it is a task, put -- before it\n"
         );
-        return Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message + "\n"));
+        return Err(clap::Error::raw(ErrorKind::InvalidSubcommand, message));
     }
     Cli::from_arg_matches(&cli.try_get_matches_from_mut(words)?)
 }

@@ -44,7 +44,7 @@ impl Log {
         self.payloads().rev().find_map(outcome) == Some(Outcome::Provider)
     }
 
-    async fn alone(client: &dyn Client, session: &SessionId) -> Result<Self, RpcError> {
+    pub async fn alone(client: &dyn Client, session: &SessionId) -> Result<Self, RpcError> {
         let mut log = Self { session: session.clone(), events: Vec::new(), unread: 0, agents: Vec::new() };
         let mut after = 0;
         loop {

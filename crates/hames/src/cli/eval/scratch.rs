@@ -147,6 +147,7 @@ impl Scratch {
         let reason = match code {
             // The check runs the agent's code, which may have rewritten a test just then.
             Some(0) => changed(" during the check"),
+            Some(141) => Some("the check exited with 141, as a pipe was closed early; `grep -q` and `head` do that, so give them a file".into()),
             Some(code) => Some(format!("the check exited with {code}")),
             None => Some(format!("the check did not end within {} s", task.check_seconds)),
         };

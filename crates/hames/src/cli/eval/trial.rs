@@ -54,20 +54,25 @@ impl Variant {
     }
 }
 
-/// Stands for the person's instructions, skills and commands, as a session would load them.
+/// Stands for the person's instructions, skills, commands and roles, as a session would load them.
 async fn texts(client: &dyn Client, setup: &Setup) -> Result<Vec<(String, String, Hash)>, Failure> {
     let mut setup = setup.clone();
     set(&mut setup, "parts.tool.mcp.enabled", false.into());
     let home = PathBuf::from(setup.env.get("HOME").cloned().unwrap_or_default());
     let session = client.call(CreateParams::new(setup)).await?.session;
     let loaded = client.call(LoadedParams::new(session.clone())).await?;
-    client.call(CloseParams::new(session)).await?;
+    client.call(DeleteParams { session: Some(session), ..DeleteParams::default() }).await?;
     let text = |Loaded { kind, name, origin, note, .. }| {
-        let file = origin.strip_prefix("~/").map_or(PathBuf::from(&origin), |rest| home.join(rest));
+        let origin = origin.split(" (imported by ").next().unwrap_or_default();
+        let file = origin.strip_prefix("~/").map_or(PathBuf::from(origin), |rest| home.join(rest));
         let bytes = file.is_absolute().then(|| fs::read(file).ok()).flatten();
         (kind, name, Hash::of(bytes.unwrap_or(note.into())))
     };
-    Ok(loaded.into_iter().filter(|one| !one.skipped).map(text).collect())
+    // Not notes, which change unasked.
+    let is_text = |one: &Loaded| {
+        ["instructions", "rule", "skill", "command", "agent"].contains(&&*one.kind) && !one.skipped
+    };
+    Ok(loaded.into_iter().filter(is_text).map(text).collect())
 }
 
 #[derive(Clone, Copy)]

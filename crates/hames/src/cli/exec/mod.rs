@@ -15,7 +15,6 @@ use report::Report;
 
 use super::args::ExecArgs;
 use super::files::{read, read_text};
-use super::logs::Log;
 use super::piped::{Piped, SILENCE};
 use super::signals::Signals;
 use super::{Failure, daemon, exit, host};
@@ -40,7 +39,6 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
     };
     let setup = host::in_worktree(setup, args.worktree.as_deref()).await?;
     let client = &*if args.detach { daemon::connect(&setup).await? } else { host::client(&setup)? };
-    let is_graph = call.is_some();
     let mut options = TurnOptions {
         output_schema: args.output_schema.as_deref().map(schema).transpose()?,
         verify: args.verify.clone(),
@@ -133,14 +131,7 @@ async fn carry_out(args: ExecArgs, call: Option<OnlyCall>, report: &mut Report) 
     while let Some(notification) = client.notification().await
         && show(notification, report)
     {}
-    let mut failure = signal.or(failure(&ended));
-    if let Some(Failure { code: code @ exit::FAILED, .. }) = failure.as_mut().filter(|_| is_graph)
-        && Log::read(client, session)
-            .await
-            .is_ok_and(|log| log.agents.iter().any(|(_, agent)| agent.is_refused()))
-    {
-        *code = exit::PROVIDER;
-    }
+    let failure = signal.or(report.failure(client, &ended).await);
     report.ended(ended, stopped_jobs);
     failure.map_or(Ok(()), Err)
 }

@@ -8,6 +8,7 @@ use hames_protocol::*;
 use serde::Serialize;
 
 use crate::cli::cost::money;
+use crate::cli::logs::Log;
 use crate::cli::transcript::Transcript;
 use crate::cli::{Failure, exit, output};
 
@@ -61,6 +62,8 @@ pub struct Report {
     session: Option<SessionId>,
     transcript: Transcript,
     account: Account,
+    /// In a turn that only runs a graph of tasks, the agents that have failed.
+    failed_agents: Option<Vec<SessionId>>,
     since: Instant,
     /// The bytes of the reply so far, while a line on the terminal counts them.
     streamed: Option<usize>,
@@ -74,6 +77,7 @@ impl Report {
             session: None,
             transcript: Transcript::default(),
             account: Account::default(),
+            failed_agents: None,
             since: Instant::now(),
             streamed: None,
         }
@@ -144,6 +148,15 @@ impl Report {
                 result: "Refused by the sandbox's proxy.".into(),
             });
         }
+        match &payload {
+            Some(Payload::TurnStarted(started)) => {
+                self.failed_agents = started.options.call.as_ref().map(|_| Vec::new())
+            }
+            Some(Payload::AgentUpdated(agent)) if agent.state == AgentState::Failed => {
+                self.failed_agents.iter_mut().for_each(|failed| failed.push(agent.session.clone()))
+            }
+            _ => {}
+        }
         let lines = payload.map(|payload| self.transcript.lines(&payload)).unwrap_or_default();
         if self.json {
             // If stdout fails, so will the last line, and that is reported.
@@ -151,6 +164,17 @@ impl Report {
         } else if !lines.is_empty() {
             self.say(&lines.join("\n"));
         }
+    }
+
+    /// A graph asks no model itself, so only its agents' logs tell of a provider that cannot be used.
+    pub async fn failure(&self, client: &dyn Client, ended: &TurnEnded) -> Option<Failure> {
+        let failure = super::failure(ended)?;
+        for agent in self.failed_agents.iter().flatten().filter(|_| failure.code == exit::FAILED) {
+            if Log::alone(client, agent).await.is_ok_and(|log| log.is_refused()) {
+                return Some(Failure { code: exit::PROVIDER, ..failure });
+            }
+        }
+        Some(failure)
     }
 
     pub fn ended(&mut self, ended: TurnEnded, stopped_jobs: Vec<Job>) {

@@ -72,17 +72,19 @@ fn a_failed_task_blocks_only_its_dependants_and_is_tried_again_by_a_later_run() 
 }
 
 #[test]
-fn a_done_task_is_checked_again_if_its_check_changes_but_not_if_its_line_ends_do() {
+fn a_done_task_stays_done_if_only_its_line_ends_or_its_check_change() {
     let world = World::new();
-    let task = |check: &str| format!("[[task]]\nid = 'a'\nprompt = '#a'\nverify = '''\ntrue\n{check}\n'''\n");
+    let task =
+        |check: &str| format!("[[task]]\nid = 'a'\nprompt = '''#a\nb'''\nverify = '''\ntrue\n{check}\n'''\n");
     world.write("../tasks.toml", task("true").replace('\n', "\r\n"));
     assert_has(&run_tasks(&world, &[]).ok().stderr, &["• tasks a\n"]);
     assert_has(&world.sessions(&["list"]).ok().stdout, &["A call of tasks"]);
     world.write("../tasks.toml", task("true"));
     run_tasks(&world, &["--continue"]).ok();
-    assert_eq!(world.model.requests().len(), 1);
     world.write("../tasks.toml", task("false"));
-    run_tasks(&world, &["--continue"]).fails(1, "0 of 1 tasks are done");
+    run_tasks(&world, &["--continue"]).ok();
+    run_tasks(&world, &["--continue", "--verify", "false"]).fails(1, "`false`");
+    assert_eq!(world.model.requests().len(), 1);
 }
 
 #[test]
@@ -93,7 +95,12 @@ fn the_exit_code_tells_a_refused_key_a_cap_and_a_profile_without_agents_from_fai
     run_tasks(&world, &["--max-steps", "1"]).fails(3, "cap of 1 steps");
     world.model.will([Answer::error(401, "bad key")]);
     run_tasks(&world, &[]).fails(4, "bad key");
+    world.write("../tasks.toml", "task = [{id = 'a', prompt = 'y', verify = 'false'}]");
     run_tasks(&world, &["--continue"]).fails(1, "0 of 1");
+    world.model.will([Answer::error(401, "bad key")]);
+    let detached = run_tasks(&world, &["--detach"]).ok().stdout;
+    run(&mut world.hames(&["attach", detached.trim()])).fails(4, "bad key");
+    run(&mut world.hames(&["daemon", "stop"])).ok();
 }
 
 #[test]
