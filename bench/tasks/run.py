@@ -127,7 +127,7 @@ class Scratch:
                 return None
 
     def bash(self, label: str, script: str) -> bool:
-        return self.run(label, ["bash", "-ec", script]) == 0
+        return self.run(label, ["bash", "-eo", "pipefail", "-c", script]) == 0
 
     def output(self, name: str) -> str:
         return (self.root / name).read_text(errors="replace")
