@@ -12,7 +12,7 @@ fn variable(name: &str) -> String {
     env::var(name).unwrap_or_default()
 }
 
-/// Not every linker takes a script: gold and mold do not.
+/// Not every linker takes a script: gold does not.
 fn links_with(argument: &str) -> std::io::Result<bool> {
     let folder = variable("OUT_DIR");
     std::fs::write(format!("{folder}/probe.rs"), "fn main() {}")?;
